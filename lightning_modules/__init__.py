@@ -1,0 +1,1 @@
+"""Recurrent cells, and the Lightning module that trains them."""
