@@ -1,0 +1,125 @@
+"""Trivial models that a net has to beat: fitted on the training split, scored on the test split."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from lightning_modules.sequences import Dataset, FreshSequences, Layout, Sequences
+
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+_LOUDNESS_BINS = 20
+_BLOCK_VALUES = 2**21  # frames are taken in blocks, so that temporary arrays stay small
+
+
+def score_baselines(dataset: Dataset) -> dict[str, float]:
+    """Each baseline's NLL in nats per scored frame, simplest first."""
+    train, test, layout = dataset.train, dataset.test, dataset.layout
+    if isinstance(train, FreshSequences):
+        train = dataset.valid  # a sample from the generator that training draws on
+    if layout.kind == "binary":
+        return _keys(train, test, layout)
+    if layout.kind == "categorical":
+        return _symbols(train, test, layout)
+    if layout.kind == "real":
+        return _linear(train, test, layout)
+    errors = test.targets - train.targets.mean(axis=0, dtype=np.float64)
+    return {"constant": float((0.5 * errors**2 + _HALF_LOG_2PI).sum(axis=1).mean())}
+
+
+def _blocks(split: Sequences, layout: Layout) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields what a net would read and what it would predict, for all frames."""
+    step = max(1, _BLOCK_VALUES // layout.inputs)
+    for start in range(0, len(split.targets), step):
+        targets = split.targets[start : start + step]
+        if split.inputs is not None:
+            yield split.inputs[start : start + step], targets
+            continue
+        inputs = np.concatenate([split.targets[start - 1][None], targets[:-1]])
+        low, high = np.searchsorted(split.offsets, [start, start + len(targets)])
+        inputs[split.offsets[low:high] - start] = 0
+        yield inputs, targets
+
+
+def _keys(train: Sequences, test: Sequences, layout: Layout) -> dict[str, float]:
+    def count(split: Sequences) -> np.ndarray:  # [the key before, the key now, keys]
+        before, now, both = sum(
+            np.array([keys.sum(axis=0, dtype=np.int32) for keys in (x, y, x & y)], np.int64)
+            for x, y in _blocks(split, layout)
+        )  # type: ignore[misc]
+        neither = len(split.targets) - before - now + both
+        return np.array([[neither, now - both], [before - both, both]])
+
+    def nll(fitted: np.ndarray, seen: np.ndarray) -> float:
+        rates = (fitted + 0.5) / (fitted.sum(axis=-2, keepdims=True) + 1)
+        return float(-(seen * np.log(rates)).sum() / len(test.targets))
+
+    fitted, seen = count(train), count(test)
+    return {"fixed_rate": nll(fitted.sum(0), seen.sum(0)), "previous_frame": nll(fitted, seen)}
+
+
+def _symbols(train: Sequences, test: Sequences, layout: Layout) -> dict[str, float]:
+    size = layout.outputs
+    rates = (np.bincount(train.targets, minlength=size) + 0.5) / (len(train.targets) + size / 2)
+    scores = {"fixed_rate": float(-np.log(rates[test.targets]).mean())}
+    if train.inputs is not None:
+        return scores
+
+    def pairs(split: Sequences) -> np.ndarray:
+        before = np.roll(split.targets, 1).astype(np.int64)
+        before[split.offsets[:-1]] = size  # the start of a piece
+        return before * size + split.targets
+
+    known, counts = np.unique(pairs(train), return_counts=True)
+    totals = np.bincount(known // size, weights=counts, minlength=size + 1)
+    seen = pairs(test)
+    place = np.searchsorted(known, seen).clip(max=len(known) - 1)
+    matches = np.where(known[place] == seen, counts[place], 0)
+    # One extra observation after each symbol, shared out at the fixed rates.
+    chances = (matches + rates[test.targets]) / (totals[seen // size] + 1)
+    return scores | {"previous_frame": float(-np.log(chances).mean())}
+
+
+def _linear(train: Sequences, test: Sequences, layout: Layout) -> dict[str, float]:
+    """Least squares from a frame's input, with independent Gaussian errors.
+
+    Deviations have the floor that a net's have. `linear_by_loudness` fits them apart for quiet and
+    for loud inputs, so that a net cannot beat it merely by noticing silence.
+    """
+
+    def blocks(split: Sequences) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for inputs, targets in _blocks(split, layout):
+            yield np.column_stack([inputs, np.ones(len(inputs))]), targets.astype(np.float64)
+
+    def loudness(x: np.ndarray) -> np.ndarray:
+        return np.einsum("fi,fi->f", x, x)
+
+    gram = np.zeros((layout.inputs + 1, layout.inputs + 1))
+    moments = np.zeros((layout.inputs + 1, layout.outputs))
+    levels = []
+    for x, y in blocks(train):
+        gram += x.T @ x
+        moments += x.T @ y
+        levels.append(loudness(x))
+    weights = np.linalg.lstsq(gram, moments)[0]
+    bins = int(np.clip(len(train.targets) // 100, 1, _LOUDNESS_BINS))
+    edges = np.quantile(np.concatenate(levels), np.arange(1, bins) / bins)
+
+    def errors(split: Sequences) -> tuple[np.ndarray, np.ndarray]:
+        frames, squares = np.zeros((bins, 1)), np.zeros((bins, layout.outputs))
+        for x, y in blocks(split):
+            members = np.searchsorted(edges, loudness(x)) == np.arange(bins)[:, None]
+            frames += members.sum(axis=1, keepdims=True)
+            squares += members @ (y - x @ weights) ** 2
+        return frames, squares
+
+    (frames, squares), (test_frames, test_squares) = errors(train), errors(test)
+
+    def nll(variance: np.ndarray) -> float:
+        variance = np.maximum(variance, layout.min_scale**2)
+        terms = test_frames * (0.5 * np.log(variance) + _HALF_LOG_2PI) + test_squares / variance / 2
+        return float(terms.sum() / len(test.targets))
+
+    overall = squares.sum(axis=0) / frames.sum()
+    by_loudness = np.where(frames > 0, squares / np.maximum(frames, 1), overall)
+    return {"linear": nll(overall), "linear_by_loudness": nll(by_loudness)}
