@@ -48,6 +48,7 @@ class SearchEntry:
     trials: int  # asked for
     seeds: int  # confirm trials asked for
     cut: int | None = None  # the even budget that `max_minutes` left, if under `trials`
+    settled: int = 0  # trials that had ended when the plan last grew; no cut goes under this
     planned: bool = True  # False once it has left the study file; its results still count
     set_aside: bool = False  # by --redo; its results no longer count
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import itertools
 import json
 import os
 import time
@@ -104,6 +105,11 @@ class Writer(Record):
         for search in searches:
             self._mark_superseded(search)
 
+    def ended_in_order(self, search: SearchEntry) -> int:
+        """How many of the budget's places, from the first on, hold a trial that has ended."""
+        ended = {t.index for t in self.trials_of(search, "search") if t.status != "running"}
+        return next(index for index in itertools.count() if index not in ended)
+
     def keep(self, name: str, content: bytes) -> None:
         """Writes a file, given relative to the folder."""
         self._keep(self.folder / name, content)
@@ -170,16 +176,17 @@ class Writer(Record):
             trial, epochs=new[-1].epoch, seconds=new[-1].seconds
         )
 
-    def should_prune(self, trial: Trial, epoch: int, value: float) -> bool:
+    def should_prune(self, trial: Trial, epoch: int, value: float, *, spare: bool) -> bool:
         """Asks the study's pruner, whose ladder is kept in the journal. Asked again about the
-        same epoch after an interruption, it gives the same answer."""
+        same epoch after an interruption, it gives the same answer. With `spare`, the trial takes
+        its place on the ladder but goes on."""
         optuna_id = self._optuna_ids[trial.id]
         frozen = self._storage.get_trial(optuna_id)
         if epoch in frozen.intermediate_values:
             return frozen.user_attrs.get("pruned_at") == epoch
         self._storage.set_trial_intermediate_value(optuna_id, epoch, value)
         study = self.study(self.searches[trial.search_id], trial.stage)
-        prune = study.pruner.prune(study, self._storage.get_trial(optuna_id))
+        prune = study.pruner.prune(study, self._storage.get_trial(optuna_id)) and not spare
         if prune:
             self._storage.set_trial_user_attr(optuna_id, "pruned_at", epoch)
         self._journal.commit()
@@ -187,6 +194,11 @@ class Writer(Record):
 
     def save_resume(self, trial: Trial, state: bytes) -> None:
         self._keep(self._trial_folder(trial) / RESUME, state)
+
+    def save_error(self, trial: Trial, details: str) -> Path:
+        path = self._trial_folder(trial) / "error.txt"
+        self._keep(path, details.encode(errors="backslashreplace"))
+        return path
 
     def resume(self, trial: Trial) -> bytes | None:
         """The latest state from which a running trial can go on."""
@@ -220,10 +232,14 @@ class Writer(Record):
         outcome = so_far(self.curve(trial)) | {"status": "failed", "error": error}
         return self._close(trial, outcome | details)
 
-    def cut_short(self, trial: Trial, why: str) -> Trial:
-        """Ends a trial without judging it. Its place in the budget is free again."""
-        outcome = {"status": "pruned", "cut_short": True, "notes": [why]}
-        return self._close(trial, so_far(self.curve(trial)) | outcome)
+    def drop_superseded(self, search: SearchEntry) -> None:
+        """Ends, without judging them, the search's running trials that can no longer count.
+        Their places in the budget are free again."""
+        self.recount([search])
+        for trial in [self.trials[id] for id in self._by_search[search.id] if id in self._running]:
+            if trial.superseded or not search.planned:
+                outcome = {"status": "pruned", "cut_short": True, "superseded": True}
+                self._close(trial, so_far(self.curve(trial)) | outcome)
 
     def _close(self, trial: Trial, outcome: dict[str, Any]) -> Trial:
         optuna_id = self._optuna_ids[trial.id]
