@@ -71,5 +71,5 @@ def _step(channels: np.ndarray) -> float:
 
 def write_wav(samples: np.ndarray, rate: int) -> bytes:
     file = io.BytesIO()
-    soundfile.write(file, samples.clip(-1, 1), rate, subtype="PCM_16", format="WAV")
+    soundfile.write(file, samples, rate, subtype="PCM_16", format="WAV")
     return file.getvalue()

@@ -9,6 +9,7 @@ from lightning_modules.sequences import Dataset, FreshSequences, Layout, Sequenc
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _LOUDNESS_BINS = 20
+_ONSETS = 0.01  # the weight left on the overall deviations, for a sound that starts from silence
 _BLOCK_VALUES = 2**21  # frames are taken in blocks, so that temporary arrays stay small
 
 
@@ -105,21 +106,24 @@ def _linear(train: Sequences, test: Sequences, layout: Layout) -> dict[str, floa
     bins = int(np.clip(len(train.targets) // 100, 1, _LOUDNESS_BINS))
     edges = np.quantile(np.concatenate(levels), np.arange(1, bins) / bins)
 
-    def errors(split: Sequences) -> tuple[np.ndarray, np.ndarray]:
-        frames, squares = np.zeros((bins, 1)), np.zeros((bins, layout.outputs))
-        for x, y in blocks(split):
-            members = np.searchsorted(edges, loudness(x)) == np.arange(bins)[:, None]
-            frames += members.sum(axis=1, keepdims=True)
-            squares += members @ (y - x @ weights) ** 2
-        return frames, squares
-
-    (frames, squares), (test_frames, test_squares) = errors(train), errors(test)
-
-    def nll(variance: np.ndarray) -> float:
-        variance = np.maximum(variance, layout.min_scale**2)
-        terms = test_frames * (0.5 * np.log(variance) + _HALF_LOG_2PI) + test_squares / variance / 2
-        return float(terms.sum() / len(test.targets))
-
+    frames, squares = np.zeros((bins, 1)), np.zeros((bins, layout.outputs))
+    for x, y in blocks(train):
+        members = np.searchsorted(edges, loudness(x)) == np.arange(bins)[:, None]
+        frames += members.sum(axis=1, keepdims=True)
+        squares += members @ (y - x @ weights) ** 2
     overall = squares.sum(axis=0) / frames.sum()
     by_loudness = np.where(frames > 0, squares / np.maximum(frames, 1), overall)
-    return {"linear": nll(overall), "linear_by_loudness": nll(by_loudness)}
+
+    def log_density(errors: np.ndarray, variance: np.ndarray) -> np.ndarray:
+        variance = np.maximum(variance, layout.min_scale**2)
+        return -(0.5 * (errors**2 / variance + np.log(variance)) + _HALF_LOG_2PI).sum(axis=1)
+
+    totals = np.zeros(2)
+    for x, y in blocks(test):
+        errors = y - x @ weights
+        plain = log_density(errors, overall)
+        fitted = log_density(errors, by_loudness[np.searchsorted(edges, loudness(x))])
+        mixed = np.logaddexp(math.log(_ONSETS) + plain, math.log1p(-_ONSETS) + fitted)
+        totals -= plain.sum(), mixed.sum()
+    linear, by_level = (totals / len(test.targets)).tolist()
+    return {"linear": linear, "linear_by_loudness": by_level}

@@ -1,10 +1,11 @@
-"""Finds and opens a user's files. Errors leave the path's name to the caller: "is empty"."""
+"""Finds, reads and writes a user's files. Errors leave the name to `naming`: "is empty"."""
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from lightning_modules.cache import write_atomically
 from lightning_modules.errors import InputError
 
 SUFFIXES = {
@@ -55,6 +56,22 @@ def read_bytes(path: Path, megabytes: int) -> bytes:
     if not content:
         raise InputError("is empty")
     return content
+
+
+def check_output(path: Path, suffixes: tuple[str, ...], inputs: Iterable[Path | None]) -> None:
+    """Refuses, before any work is done, a file that cannot or must not be written."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"must end in {' or '.join(suffixes)}")
+    if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
+        raise InputError("is being read, and would be overwritten")
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}") from None
 
 
 @contextlib.contextmanager

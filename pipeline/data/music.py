@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from lightning_modules.errors import InputError
-from lightning_modules.sequences import Dataset, Layout
+from lightning_modules.sequences import Dataset, Layout, Sequences
 from pipeline.data.splits import join
 
 KEYS = 88
 LOWEST_NOTE = 21
+GRID_OPTIONS = ("steps_per_quarter", "frames_per_second")
 MAX_ROLL_FRAMES = 1_000_000
 MAX_TOTAL_FRAMES = 100_000_000
 
@@ -53,6 +54,22 @@ def _shift_to_c(pitches: np.ndarray, lengths: np.ndarray) -> int:
     sounding = np.bincount(pitches % 12, weights=lengths, minlength=12)
     # Rounded, so that a tie falls the same way on every machine.
     return int(_SHIFTS[(_TEMPLATES @ sounding).max(axis=1).round(6).argmax()])
+
+
+def regrid(rolls: Sequences, steps_per_quarter: int, wanted: int) -> Sequences:
+    """Each new frame is the one that sounds at its start."""
+    if not len(rolls):
+        return rolls
+    pieces = []
+    for roll in np.split(rolls.targets, rolls.offsets[1:-1]):
+        starts = np.arange(0, len(roll) * wanted, steps_per_quarter)
+        pieces.append(roll[starts // wanted])
+    return Sequences.from_pieces(pieces)
+
+
+def grid_of(encoding: Mapping[str, Any]) -> dict[str, Any]:
+    """The one option that says what a frame is, or nothing if that is unknown."""
+    return {key: encoding[key] for key in GRID_OPTIONS if encoding.get(key) is not None}
 
 
 def check_piece_length(frames: int) -> None:

@@ -82,6 +82,9 @@ class Source:
         return dataclasses.replace(self, options=options, label=label, written=keys)
 
 
+SourceLike = Source | str | os.PathLike[str] | Mapping[str, Any]
+
+
 def parse_source(value: str | os.PathLike[str] | Mapping[str, Any], folder: Path) -> Source:
     """Reads a name, a path or a mapping. An error's key is the mapping's, or `source` or `path`."""
     if isinstance(value, str | os.PathLike):
@@ -129,6 +132,11 @@ def parse_source(value: str | os.PathLike[str] | Mapping[str, Any], folder: Path
         named=name is not None,
         written=tuple(values),
     )
+
+
+def as_source(value: SourceLike) -> Source:
+    """A source as a caller gives it, with paths relative to the working folder."""
+    return value if isinstance(value, Source) else parse_source(value, Path.cwd())
 
 
 def tell_apart(sources: Sequence[Source]) -> list[Source]:
