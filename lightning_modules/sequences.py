@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -26,7 +27,7 @@ class Layout:
     min_scale: float = 0.01
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Sequences:
     """Pieces of unequal length, laid end to end.
 
@@ -65,6 +66,20 @@ class Sequences:
     def scored_frames(self) -> np.ndarray:
         """The count of scored frames in each piece."""
         return self.lengths if self.scored is None else np.full(len(self), self.scored)
+
+    @property
+    def input_frames(self) -> np.ndarray:
+        return self.targets if self.inputs is None else self.inputs
+
+    @cached_property
+    def sparse(self) -> bool:
+        """Whether so few inputs are on that gathering weights beats a matrix product."""
+        sample = self.input_frames[:4096]
+        return sample.ndim == 1 or np.count_nonzero(sample) < sample.size / 4
+
+
+class ReservoirStates(Sequences):
+    """Sequences whose inputs are a frozen net's top states, so that only its read-out runs."""
 
 
 @dataclass(frozen=True, kw_only=True)

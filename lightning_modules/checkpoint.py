@@ -1,0 +1,81 @@
+"""A trained model as a file: plain values and tensors only, so that loading one runs no code."""
+
+import dataclasses
+import io
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_modules.errors import InputError
+from lightning_modules.model import SequenceModel
+from lightning_modules.sequences import Dataset, Layout
+from lightning_modules.settings import Settings
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: SequenceModel  # on the CPU, wherever it was trained
+    settings: Settings
+    layout: Layout
+    domain: str
+    encoding: dict[str, Any]
+
+
+def weights_of(model: SequenceModel) -> dict[str, Tensor]:
+    """Copies on the CPU, without the padding that they have in training."""
+    weights = model.network.state_dict().items()
+    return {name: torch.empty(w.shape, dtype=w.dtype).copy_(w) for name, w in weights}
+
+
+def to_bytes(content: dict[str, Any]) -> bytes:
+    file = io.BytesIO()
+    torch.save({"format": FORMAT, **content}, file)
+    return file.getvalue()
+
+
+def from_bytes(content: bytes) -> dict[str, Any]:
+    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+
+
+def checkpoint_bytes(model: SequenceModel, weights: dict[str, Tensor], data: Dataset) -> bytes:
+    # The width is stored as found, so that the file does not depend on how a budget is counted.
+    size = {"hidden_size": model.network.size, "parameter_budget": None, "device": "auto"}
+    return to_bytes(
+        {
+            "settings": dataclasses.replace(model.settings, **size).to_mapping(),  # type: ignore[arg-type]
+            "layout": dataclasses.asdict(data.layout),
+            "domain": data.domain,
+            "encoding": data.encoding,
+            "weights": weights,
+        }
+    )
+
+
+def load_checkpoint(path: str | Path, cell_source: str | None = None) -> Trained:
+    """`cell_source` is the text of the user's cell file, if the model has such a cell."""
+    try:
+        stored = from_bytes(Path(path).expanduser().read_bytes())
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
+        stored = None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    if not isinstance(stored, dict) or "format" not in stored:
+        raise InputError(f"{path} is not an rnnstudy checkpoint, or it is damaged.")
+    if stored["format"] != FORMAT:
+        raise InputError(f"{path} has format {stored['format']}. Upgrade rnnstudy to read it.")
+    settings, layout = Settings.from_mapping(stored["settings"]), Layout(**stored["layout"])
+    model = SequenceModel(
+        settings, layout, cell_source=cell_source, threads=torch.get_num_threads()
+    )
+    try:
+        model.network.load_state_dict(stored["weights"])
+    except RuntimeError as error:
+        detail = str(error).splitlines()[1].strip()
+        raise InputError(f"{path} does not fit the cell {settings.cell.name}: {detail}") from error
+    return Trained(model.eval(), settings, layout, stored["domain"], stored["encoding"])

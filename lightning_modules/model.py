@@ -1,0 +1,186 @@
+"""The Lightning module: any cell, a head, and the training remedies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+
+from lightning_modules import probes
+from lightning_modules.batches import Batch, TrainingBatches
+from lightning_modules.cells.choice import cell_builder
+from lightning_modules.engines.autograd import dense_frames
+from lightning_modules.engines.base import Engine, Score, Update
+from lightning_modules.engines.choice import choose_engine
+from lightning_modules.engines.fused import flushing_denormals
+from lightning_modules.gradients import learning_rate
+from lightning_modules.network import build_network
+from lightning_modules.sequences import Dataset, FreshSequences, Layout, Sequences
+from lightning_modules.settings import Settings
+
+_RESERVOIR_CACHE_BYTES = 2**30
+_BASE_RATE_ENTRIES = 2**22  # how much of the training targets the read-out's first bias looks at
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpochTotals:
+    train_nll: float
+    learning_rate: float
+    grad_norm: float
+    clipped_fraction: float
+    updates: int
+    skipped_updates: int
+    flow_penalty: float | None
+
+
+class SequenceModel(LightningModule):
+    """Predicts each frame from those before it. After `use(data)`, a `Trainer` can fit it.
+
+    One Lightning step carries many updates, and each epoch's figures are logged once.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        layout: Layout,
+        *,
+        cell_source: str | None = None,
+        threads: int = 1,
+        scan: str | None = None,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.settings, self.threads, self.scan = settings, threads, scan
+        self.network = build_network(settings, layout, cell_builder(settings.cell, cell_source))
+        self.notes: list[str] = []
+        self.valid_nlls: list[float] = []  # one for each finished epoch
+        # An engine holds views and packed copies of the weights, which these would leave behind.
+        self.network.register_load_state_dict_post_hook(self._drop_engine)
+
+    @cached_property
+    def engine(self) -> Engine:
+        """Made on first use, for the device and dtype that the weights have then."""
+        engine, self.notes = choose_engine(self.network, self.settings, self.threads, self.scan)
+        return engine
+
+    def _drop_engine(self, *_: Any) -> None:
+        vars(self).pop("engine", None)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        before = self.network.weight.data_ptr()
+        super()._apply(fn, recurse)
+        if self.network.weight.data_ptr() != before:
+            self._drop_engine()
+        return self
+
+    def use(self, data: Dataset, seed: int) -> None:
+        """Draws the initial weights, on the CPU, and keeps the splits that training needs."""
+        self.seed, self._train, self._valid = seed, data.train, data.valid
+        sample = data.train
+        if isinstance(sample, FreshSequences):
+            sample = sample.draw(np.random.default_rng(seed), 256)
+        stride = 1 + len(sample.targets) * data.layout.outputs // _BASE_RATE_ENTRIES
+        targets = torch.tensor(sample.targets[::stride])
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.network.initialise(dense_frames(targets, data.layout.outputs, torch.float32))
+        self._drop_engine()
+
+    def score(self, sequences: Sequences) -> Score:
+        return self.engine.score(sequences)
+
+    def generate(
+        self, prefix: np.ndarray, frames: int, seed: int, temperature: float = 1.0
+    ) -> np.ndarray:
+        """Samples the frames that follow `prefix`, which may be empty, in its dtype."""
+        return probes.generate(self.network, prefix, frames, seed, temperature)
+
+    def configure_optimizers(self) -> None:
+        """The engine updates the weights, in the same pass as it clips their gradient."""
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Each update clears the gradients, which must stay views of the engine's buffer."""
+
+    def train_dataloader(self) -> TrainingBatches:
+        settings, train, valid = self.settings, self._train, self._valid
+        if self._reservoir_fits(train) and not settings.input_dropout + settings.augment_semitones:
+            train = self.engine.reservoir_states(train)  # type: ignore[arg-type]
+        if self._reservoir_fits(valid):
+            self._valid_states = self.engine.reservoir_states(valid)
+        else:
+            self._valid_states = valid
+        self._batches = TrainingBatches(
+            train, settings.batch_size, settings.augment_semitones, self.seed, len(self.valid_nlls)
+        )
+        return self._batches
+
+    def _reservoir_fits(self, split: Sequences | FreshSequences) -> bool:
+        if not self.network.frozen or isinstance(split, FreshSequences) or split.scored:
+            return False
+        return 4 * len(split.targets) * self.network.size <= _RESERVOIR_CACHE_BYTES
+
+    def val_dataloader(self) -> list[int]:
+        return [0]  # one step scores the whole split
+
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+        return batch  # it only names pieces. The engine keeps the frames on the device
+
+    def on_train_epoch_start(self) -> None:
+        epoch = len(self.valid_nlls)
+        self._rate = learning_rate(self.settings, self.valid_nlls)
+        self._flow_weight = self.settings.flow_weight * self.settings.flow_decay**epoch
+        self._updates: list[np.ndarray] = []
+        self.engine.seed(int(np.random.SeedSequence([self.seed, epoch, 1]).generate_state(1)[0]))
+
+    def training_step(self, batches: Sequence[Batch], index: int) -> None:
+        train, updates = self.engine.train, []
+        with flushing_denormals():
+            for batch in batches:
+                updates += train(batch, self._rate, self._flow_weight)
+        self._updates.append(_as_table(updates))
+
+    def validation_step(self, batch: int, index: int) -> None:
+        self.validation = self.score(self._valid_states)
+        self.valid_nlls.append(self.validation.nll)
+        self._batches.epoch = len(self.valid_nlls)
+        self.totals = self._total()
+        if (
+            self.logger is not None
+            or self.trainer.checkpoint_callback
+            or self.trainer.early_stopping_callback
+        ):
+            figures = {"train_nll": self.totals.train_nll, "valid_nll": self.validation.nll}
+            self.log_dict(figures, batch_size=1)
+
+    def _total(self) -> EpochTotals:
+        settings = self.settings
+        table = np.concatenate(self._updates, axis=1)
+        frames, nll, penalty, norm, peak = table[:, np.isfinite(table[3])]
+        applied = len(norm) or np.nan
+        size = {"none": np.zeros_like(norm), "norm": norm, "element": peak}[settings.clip]
+        has_flow = settings.flow_weight > 0 and not self.network.frozen
+        return EpochTotals(
+            train_nll=float(nll.sum() / (frames.sum() or np.nan)),
+            learning_rate=self._rate,
+            grad_norm=float(norm.sum() / applied),
+            clipped_fraction=float(
+                np.count_nonzero(size > settings.clip_threshold) / table.shape[1]
+            ),
+            updates=table.shape[1],
+            skipped_updates=table.shape[1] - len(norm),
+            flow_penalty=float(penalty.sum() / applied) if has_flow else None,
+        )
+
+
+def _as_table(updates: Sequence[Update]) -> np.ndarray:
+    """float64 [fields, updates], read from the device once."""
+    return np.array(
+        [
+            torch.stack(field).cpu().numpy() if isinstance(field[0], torch.Tensor) else field
+            for field in zip(*updates, strict=True)
+        ],
+        np.float64,
+    )

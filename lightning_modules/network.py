@@ -1,0 +1,124 @@
+"""Stacked layers under a read-out, and the width that a parameter budget allows."""
+
+import bisect
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from lightning_modules.cells import Cell
+from lightning_modules.errors import SettingError
+from lightning_modules.heads import head_for
+from lightning_modules.sequences import Layout
+from lightning_modules.settings import MAX_PARAMETERS, MAX_WIDTH, Settings
+
+
+class Layer(nn.Module):
+    """A cell, and the projection of its inputs onto its gates."""
+
+    def __init__(self, inputs: int, cell: Cell) -> None:
+        super().__init__()
+        self.cell = cell
+        self.weight = nn.Parameter(torch.empty(inputs, len(cell.gates), cell.size))
+        self.bias = nn.Parameter(torch.zeros(len(cell.gates), cell.size))
+        if cell.frozen:
+            self.requires_grad_(False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """[rows, inputs] -> [rows, gates, size]"""
+        gates = torch.addmm(self.bias.flatten(), inputs, self.weight.flatten(1))
+        return gates.view(len(inputs), *self.bias.shape)
+
+
+class Network(nn.Module):
+    """Holds the weights, which are unset until `initialise`. An engine runs them."""
+
+    def __init__(
+        self, build: Callable[[int], Cell], size: int, layers: int, layout: Layout
+    ) -> None:
+        super().__init__()
+        self.size = size
+        self.layout = layout
+        self.head = head_for(layout)
+        self.stack = nn.ModuleList(
+            Layer(size if index else layout.inputs, build(size)) for index in range(layers)
+        )
+        self.weight = nn.Parameter(torch.empty(size, self.head.outputs))
+        self.bias = nn.Parameter(torch.zeros(self.head.outputs))
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [layer for layer in self.stack if isinstance(layer, Layer)]
+
+    @property
+    def frozen(self) -> bool:
+        """Whether only the read-out learns."""
+        return self.layers[0].cell.frozen
+
+    @property
+    def masks(self) -> dict[str, Tensor]:
+        return {
+            f"stack.{index}.cell.{name}": mask
+            for index, layer in enumerate(self.layers)
+            for name, mask in layer.cell.masks.items()
+        }
+
+    @torch.no_grad()
+    def initialise(self, targets: Tensor | None) -> None:
+        """Draws the weights. Given dense training `targets`, the read-out starts at base rates."""
+        for layer in self.layers:
+            layer.cell.initialise(layer.weight, layer.bias)
+        self.weight.uniform_(-(self.size**-0.5), self.size**-0.5)
+        if targets is not None:
+            self.bias.copy_(self.head.initial_bias(targets))
+        self.layers[-1].cell.initialise_readout(self.weight, self.bias)
+        for name, mask in self.masks.items():
+            self.get_parameter(name).masked_fill_(~mask.bool(), 0)
+
+    def count(self, *, frozen_too: bool = False) -> int:
+        """Trainable parameters. Masked weights do not count, nor do a frozen matrix's zeros."""
+        masks = self.masks
+        total = 0
+        for name, parameter in self.named_parameters():
+            if parameter.requires_grad:
+                mask = masks.get(name)
+                total += parameter.numel() if mask is None else int(mask.expand_as(parameter).sum())
+            elif frozen_too:
+                total += int(parameter.count_nonzero())
+        return total
+
+
+def build_network(settings: Settings, layout: Layout, build: Callable[[int], Cell]) -> Network:
+    """The network of `hidden_size`, or the widest one that fits `parameter_budget`."""
+
+    def at(size: int) -> Network:
+        return Network(build, size, settings.layers, layout)
+
+    def stored(size: int) -> int:
+        # From one cell, so that a net too large for memory is refused without being built.
+        cell = build(size)
+        inputs = layout.inputs + (settings.layers - 1) * size
+        own = settings.layers * sum(parameter.numel() for parameter in cell.parameters())
+        return own + size * (inputs * len(cell.gates) + head_for(layout).outputs)
+
+    def too_large(size: int) -> bool:
+        return size > MAX_WIDTH or stored(size) > MAX_PARAMETERS
+
+    limits = f"{MAX_WIDTH:,} units or {MAX_PARAMETERS:,} weights"
+    if settings.hidden_size is not None:
+        if too_large(settings.hidden_size):
+            raise SettingError("hidden_size", f"gives a net of more than {limits}")
+        return at(settings.hidden_size)
+
+    def misfit(size: int) -> bool:
+        return too_large(size) or at(size).count() > (settings.parameter_budget or 0)
+
+    bound = 1
+    while not misfit(bound):
+        bound *= 2
+    size = bisect.bisect(range(bound + 1), False, lo=bound // 2 + 1, key=misfit) - 1
+    if size == 0:
+        raise SettingError("parameter_budget", f"is too small: one unit takes {at(1).count():,}")
+    if too_large(size + 1):
+        raise SettingError("parameter_budget", f"gives a net of more than {limits}")
+    return at(size)

@@ -1,0 +1,1 @@
+"""Numba kernels: the scans made from a trace, and the products and passes around them."""

@@ -1,0 +1,49 @@
+"""All trainable weights in one buffer, so that noise, clipping and an update are one pass each."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from lightning_modules.network import Network
+from lightning_modules.scan.cpu.target import padded
+
+
+class FlatWeights:
+    """Makes a network's trainable parameters, and their gradients, views of flat buffers.
+
+    Each parameter's last axis is padded to whole vectors. `free` marks the entries that may change:
+    padding and masked weights are not free, and stay zero.
+    """
+
+    def __init__(self, network: Network) -> None:
+        parameters = {n: p for n, p in network.named_parameters() if p.requires_grad}
+        self._places: dict[int, tuple[slice, tuple[int, ...]]] = {}
+        end = 0
+        for parameter in parameters.values():
+            *rows, columns = parameter.shape or (1,)
+            shape = (*rows, padded(columns))
+            self._places[id(parameter)] = (slice(end, end + math.prod(shape)), shape)
+            end += math.prod(shape)
+        self.values = network.weight.detach().new_zeros(end)
+        self.free = torch.zeros_like(self.values, dtype=torch.bool)
+        masks = network.masks
+        for name, parameter in parameters.items():
+            self.view(self.free, parameter).copy_(masks.get(name, torch.tensor(True)))
+            parameter.data = self.view(self.values, parameter).copy_(parameter.detach())
+        self._parameters = list(parameters.values())
+        self.keep_gradient_in(torch.zeros_like(self.values))
+
+    def keep_gradient_in(self, buffer: Tensor) -> None:
+        self.gradient = buffer
+        for parameter in self._parameters:
+            parameter.grad = self.view(buffer, parameter)
+
+    def padded_view(self, buffer: Tensor, parameter: Tensor) -> Tensor:
+        """The part of a flat `buffer` that belongs to `parameter`, with its padding."""
+        span, shape = self._places[id(parameter)]
+        return buffer[span].view(shape)
+
+    def view(self, buffer: Tensor, parameter: Tensor) -> Tensor:
+        whole = self.padded_view(buffer, parameter)
+        return whole[..., : parameter.shape[-1]] if parameter.dim() else whole[0]
