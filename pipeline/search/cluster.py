@@ -127,7 +127,9 @@ def _start(scratch: Path, forks: Path | None, stack: contextlib.ExitStack) -> No
         stack.enter_context(script)
     skipped: Any = dict.fromkeys(_UNWANTED, lambda *args, **options: None)
     # Told that the dashboard cannot be imported, Ray starts its node agent without the modules.
-    bare = mock.patch("ray._private.utils.get_dashboard_dependency_error", lambda: ImportError())
+    bare = mock.patch(
+        "ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()
+    )
     with uninterrupted(), mock.patch.multiple(node.Node, **skipped), bare:
         _init(
             "local",

@@ -2,25 +2,19 @@
 
 import dataclasses
 import hashlib
-import importlib.metadata
-import platform
 import shlex
-import subprocess
-import time
-from pathlib import Path
 
 from lightning_modules.errors import InputError
 from lightning_modules.fields import suggestion
 from lightning_modules.sequences import Dataset
 from pipeline import data
 from pipeline.data.sources import Source
-from pipeline.record.entries import DataEntry, RunEntry, SearchEntry, digest, file_name
+from pipeline.record.entries import SearchEntry, digest, file_name
+from pipeline.record.provenance import data_entry, this_run
 from pipeline.record.reader import STUDY_FILE
 from pipeline.record.writer import Writer
 from pipeline.search.events import Listener
 from pipeline.study import Search, Study
-
-_DECIDE_RESULTS = ("rnnstudy", "torch", "pytorch-lightning", "numpy", "numba", "optuna", "ray")
 
 
 def adopt(
@@ -65,29 +59,9 @@ def adopt(
 
 
 def note_run(record: Writer, study: Study) -> None:
-    versions = {name: importlib.metadata.version(name) for name in _DECIDE_RESULTS}
-    run = RunEntry(
-        started=time.time(),
-        host=platform.node(),
-        sets=list(study.sets),
-        versions={"python": platform.python_version(), **versions},
-        git_commit=_git_commit(),
-    )
     record.keep(STUDY_FILE, study.text.encode())
-    record.runs.append(run)
+    record.runs.append(this_run(study.sets))
     record.save_manifest()
-
-
-def _git_commit() -> str | None:
-    """The commit of the checkout that this code runs from, if it runs from one."""
-    root = Path(__file__).parents[2]
-    if not (root / ".git").exists():
-        return None
-    try:
-        git = subprocess.run(["git", "rev-parse", "HEAD"], cwd=root, capture_output=True, text=True)
-    except FileNotFoundError:
-        return None
-    return None if git.returncode else git.stdout.strip()
 
 
 def _source_key(source: Source) -> str:
@@ -179,15 +153,7 @@ def _keep_inputs(
     if file:
         (record.folder / file).parent.mkdir(exist_ok=True)
         data.save_prepared(prepared, record.folder / file)
-    record.data[search.data_id] = DataEntry(
-        source=plan.source.to_mapping(),
-        digest=prepared.digest,
-        domain=prepared.dataset.domain,
-        published=plan.source.published,
-        baselines=dict(prepared.baselines),
-        skipped=[[str(name), reason] for name, reason in prepared.skipped],
-        file=file,
-    )
+    record.data[search.data_id] = data_entry(plan.source, prepared, file)
 
 
 def _replace_searches(record: Writer, searches: list[SearchEntry], minutes: float | None) -> None:

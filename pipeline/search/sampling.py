@@ -1,10 +1,13 @@
 """Optuna's part: a trial's settings, and the ladder that prunes it."""
 
+import copy
+import heapq
 from typing import Any
 
 import optuna
 from optuna.pruners import SuccessiveHalvingPruner
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+from optuna.trial import FrozenTrial, TrialState
 
 from pipeline.record.entries import SearchEntry, Stage, digest
 from pipeline.study import Range
@@ -19,7 +22,34 @@ def seed_of(search: SearchEntry, stage: Stage, index: int, purpose: str) -> int:
 
 def sampler(search: SearchEntry, index: int) -> BaseSampler:
     seed = seed_of(search, "search", index, "sampler")
-    return RandomSampler(seed) if search.sampler == "random" else TPESampler(seed=seed)
+    return RandomSampler(seed) if search.sampler == "random" else _RecentTPE(seed=seed)
+
+
+class _RecentTPE(TPESampler):
+    """Models a long search from its best and its latest trials, so each draw costs the same."""
+
+    _BEST, _LATEST = 25, 250  # TPE counts at most 25 trials as good, and at most a tenth
+
+    def before_trial(self, study: optuna.Study, trial: FrozenTrial) -> None:
+        trials = study.get_trials(deepcopy=False)
+        complete = (t for t in trials if t.state == TrialState.COMPLETE)
+        best = heapq.nsmallest(self._BEST, complete, key=lambda t: t.values)
+        seen = sorted({t.number: t for t in best + trials[-self._LATEST :]}.items())
+
+        def get_trials(*_: Any, states: Any = None, **options: Any) -> list[FrozenTrial]:
+            return [t for _, t in seen if states is None or t.state in states]
+
+        self._view = copy.copy(study)
+        vars(self._view)["_get_trials"] = get_trials
+
+    def infer_relative_search_space(self, study: optuna.Study, *args: Any) -> Any:
+        return super().infer_relative_search_space(self._view, *args)
+
+    def sample_relative(self, study: optuna.Study, *args: Any) -> Any:
+        return super().sample_relative(self._view, *args)
+
+    def sample_independent(self, study: optuna.Study, *args: Any) -> Any:
+        return super().sample_independent(self._view, *args)
 
 
 def pruner(search: SearchEntry) -> SuccessiveHalvingPruner:
