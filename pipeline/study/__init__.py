@@ -1,5 +1,6 @@
 """Study files and trial files, read into typed plans. Imports no torch, Optuna or Ray."""
 
+from pipeline.study.document import Sets, assignments
 from pipeline.study.plan import Resources, Search, SearchOptions, Study, search_label
 from pipeline.study.ranges import Range, Suggest, as_text
 from pipeline.study.reader import read_study, shipped_studies
@@ -11,12 +12,14 @@ __all__ = [
     "Resources",
     "Search",
     "SearchOptions",
+    "Sets",
     "Space",
     "Study",
     "Suggest",
     "TrialFile",
     "acting",
     "as_text",
+    "assignments",
     "dotted",
     "read_study",
     "read_trial_file",

@@ -1,8 +1,9 @@
 """A YAML file as plain values, with `--set` applied, that knows where each value was written."""
 
 import itertools
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,9 @@ from lightning_modules.errors import InputError, SettingError
 MAX_BYTES = 200_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000  # counted after aliases are expanded
+
+# Overrides: texts of the form KEY=VALUE, or a mapping of keys to values.
+Sets = Sequence[str] | Mapping[str, Any]
 
 _TAG = "tag:yaml.org,2002:"
 _LAST_STEP = re.compile(r"(\.[^.\[]*|\[[^.\[]*|^[^.\[]*)\Z")
@@ -99,6 +103,16 @@ class Document:
                 raise InputError(f"--set {assignment}: {error}") from None
             line = _nearest(self.lines, error.key) or 1
             raise InputError(f"{self.origin}:{line}: {error}") from None
+
+
+def assignments(sets: Sets) -> tuple[str, ...]:
+    if isinstance(sets, Mapping):
+        return tuple(f"{key}={json.dumps(value, default=_plain)}" for key, value in sets.items())
+    return (sets,) if isinstance(sets, str) else tuple(sets)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)  # NumPy's numbers, and paths
 
 
 def split_assignment(assignment: str, option: str = "--set") -> tuple[str, Any]:

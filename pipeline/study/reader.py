@@ -4,7 +4,6 @@ import itertools
 import math
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +13,7 @@ from lightning_modules.fields import Checked, suggestion
 from lightning_modules.options import OPTIONS
 from lightning_modules.settings import Settings
 from pipeline.data.sources import Source, tell_apart
-from pipeline.study.document import Document, join, split_assignment, within
+from pipeline.study.document import Document, Sets, assignments, join, split_assignment, within
 from pipeline.study.layers import (
     Entry,
     Fates,
@@ -32,6 +31,7 @@ from pipeline.study.layers import (
 )
 from pipeline.study.plan import ConfirmOptions, Resources, Search, SearchOptions, Study
 from pipeline.study.ranges import as_text, is_range
+from pipeline.workspace import PathLike, is_reserved
 
 SECTIONS = ("name", "data", "settings", "compare", "sweep", "search", "confirm", "per_trial")
 MAX_SEARCHES = 2_000
@@ -53,7 +53,7 @@ def shipped_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
 
 
-def read_study(study: str | Path, sets: Sequence[str] = (), name: str | None = None) -> Study:
+def read_study(study: PathLike, sets: Sets = (), name: str | None = None) -> Study:
     """Reads a study file, or the shipped study of this name, with KEY=VALUE overrides."""
     path = Path(study).expanduser()
     if not path.exists() or path.is_dir():
@@ -63,12 +63,13 @@ def read_study(study: str | Path, sets: Sequence[str] = (), name: str | None = N
             raise InputError(f"{study} is neither a study file nor a shipped study. {hint}")
         path = shipped[str(study)]
     document = Document.read(path)
+    sets = assignments(sets)
     for assignment in sets:
         _override(document, assignment)
     if name is not None:
         name = _study_name(name, "--name")
     with document.locating():
-        return _read(document, path, tuple(sets), name)
+        return _read(document, path, sets, name)
 
 
 def _override(document: Document, assignment: str) -> None:
@@ -151,9 +152,11 @@ def _label(value: Any, where: str) -> str:
 
 def _study_name(value: Any, where: str) -> str:
     name = _label(value, where)
-    if name.startswith((".", "mlflow.", "mlflow-")) or "/" in name or "\\" in name:
-        rule = "so it has no / or \\ and does not start with a dot, `mlflow.` or `mlflow-`"
+    if name.startswith(".") or "/" in name or "\\" in name:
+        rule = "so it cannot start with a dot, nor hold / or \\"
         raise SettingError(where, f"cannot be {name!r}: it names a folder in the workspace, {rule}")
+    if is_reserved(name):
+        raise SettingError(where, f"cannot be {name!r}, which the workspace uses for its own files")
     return name
 
 

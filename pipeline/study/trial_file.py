@@ -1,7 +1,7 @@
 """Trial files: one source, a seed and fixed settings."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from lightning_modules.errors import SettingError
 from lightning_modules.settings import Settings
 from pipeline.data.sources import Source
-from pipeline.study.document import Document, split_assignment
+from pipeline.study.document import Document, Sets, assignments, split_assignment
 from pipeline.study.layers import (
     Fates,
     check_field,
@@ -24,6 +24,7 @@ from pipeline.study.layers import (
 )
 from pipeline.study.plan import SearchOptions
 from pipeline.study.ranges import Range
+from pipeline.workspace import PathLike
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +36,12 @@ class TrialFile:
     notes: list[str]  # the file's settings that an override left unable to act
 
 
-def read_trial_file(path: str | Path, sets: Sequence[str] = ()) -> TrialFile:
+def read_trial_file(path: PathLike, sets: Sets = ()) -> TrialFile:
     return parse_trial_file(Document.read(Path(path).expanduser()), sets)
 
 
-def parse_trial_file(document: Document, sets: Sequence[str] = ()) -> TrialFile:
-    for assignment in sets:
+def parse_trial_file(document: Document, sets: Sets = ()) -> TrialFile:
+    for assignment in assignments(sets):
         key = split_assignment(assignment)[0].removeprefix("settings.")
         for other in [other for other in document.values if replaces(key, other)]:
             del document.values[other]

@@ -1,0 +1,30 @@
+"""MLflow's ids for a record, kept in its folder so that readers need no MLflow.
+
+It is only ever a copy: the runs are found again by their tags.
+"""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from lightning_modules.cache import write_atomically
+
+_FILE = "mlflow.json"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    experiment: str | None = None
+    runs: dict[str, str] = field(default_factory=dict)  # a trial's or a search's id -> its run's
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        try:
+            stored = json.loads((folder / _FILE).read_bytes())
+            return cls(stored["experiment"], stored["runs"])
+        except (FileNotFoundError, ValueError, KeyError):
+            return cls()
+
+    def write(self, folder: Path) -> None:
+        write_atomically(folder / _FILE, json.dumps(vars(self)).encode())

@@ -1,0 +1,42 @@
+"""Where things are in a workspace."""
+
+import os
+from pathlib import Path
+
+from lightning_modules.errors import InputError
+
+DEFAULT_WORKSPACE = "runs"
+DATABASE = "mlflow.db"
+ARTIFACTS = "mlflow-artifacts"
+LOCAL_TRIALS = "local-trials"  # holds a record of one trial for each `train` and `rerun`
+
+PathLike = str | os.PathLike[str]
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a study's folder of this name would clash with the workspace's own files."""
+    return name.lower().startswith(DATABASE) or name.lower() in (ARTIFACTS, LOCAL_TRIALS)
+
+
+def absolute(path: PathLike) -> Path:
+    return Path(os.path.normpath(Path(path).expanduser().absolute()))
+
+
+def make_workspace(workspace: Path) -> None:
+    try:
+        workspace.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        problem = f"Cannot use {workspace} as the workspace: {error.strerror}"
+        raise InputError(f"{problem}. Name another with --workspace.") from None
+
+
+def workspace_of(folder: Path) -> Path:
+    return folder.parent.parent if folder.parent.name == LOCAL_TRIALS else folder.parent
+
+
+def record_folders(workspace: Path) -> list[Path]:
+    """The folders of studies and of local trials, the latest first."""
+    from pipeline.record.reader import MANIFEST
+
+    manifests = [*workspace.glob(f"*/{MANIFEST}"), *workspace.glob(f"{LOCAL_TRIALS}/*/{MANIFEST}")]
+    return [path.parent for path in sorted(manifests, key=lambda path: -path.stat().st_mtime)]
