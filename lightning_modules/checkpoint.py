@@ -29,7 +29,7 @@ class Trained:
 
 def weights_of(model: SequenceModel) -> dict[str, Tensor]:
     """Copies on the CPU, without the padding that they have in training."""
-    weights = model.network.state_dict().items()
+    weights = model.state_dict().items()
     return {name: torch.empty(w.shape, dtype=w.dtype).copy_(w) for name, w in weights}
 
 
@@ -52,7 +52,7 @@ def checkpoint_bytes(model: SequenceModel, weights: dict[str, Tensor], data: Dat
             "layout": dataclasses.asdict(data.layout),
             "domain": data.domain,
             "encoding": data.encoding,
-            "weights": weights,
+            "state_dict": weights,
         }
     )
 
@@ -74,7 +74,7 @@ def load_checkpoint(path: str | Path, cell_source: str | None = None) -> Trained
         settings, layout, cell_source=cell_source, threads=torch.get_num_threads()
     )
     try:
-        model.network.load_state_dict(stored["weights"])
+        model.load_state_dict(stored["state_dict"])
     except RuntimeError as error:
         detail = str(error).splitlines()[1].strip()
         raise InputError(f"{path} does not fit the cell {settings.cell.name}: {detail}") from error

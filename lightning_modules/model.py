@@ -11,7 +11,6 @@ from pytorch_lightning import LightningModule
 
 from lightning_modules import probes
 from lightning_modules.batches import Batch, TrainingBatches
-from lightning_modules.cells.choice import cell_builder
 from lightning_modules.engines.autograd import dense_frames
 from lightning_modules.engines.base import Engine, Score, Update
 from lightning_modules.engines.choice import choose_engine
@@ -54,11 +53,11 @@ class SequenceModel(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.settings, self.threads, self.scan = settings, threads, scan
-        self.network = build_network(settings, layout, cell_builder(settings.cell, cell_source))
+        self.network = build_network(settings, layout, cell_source)
         self.notes: list[str] = []
         self.valid_nlls: list[float] = []  # one for each finished epoch
         # An engine holds views and packed copies of the weights, which these would leave behind.
-        self.network.register_load_state_dict_post_hook(self._drop_engine)
+        self.register_load_state_dict_post_hook(self._drop_engine)
 
     @cached_property
     def engine(self) -> Engine:
@@ -68,6 +67,9 @@ class SequenceModel(LightningModule):
 
     def _drop_engine(self, *_: Any) -> None:
         vars(self).pop("engine", None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in super().__getstate__().items() if key != "engine"}
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         before = self.network.weight.data_ptr()
@@ -101,9 +103,6 @@ class SequenceModel(LightningModule):
     def configure_optimizers(self) -> None:
         """The engine updates the weights, in the same pass as it clips their gradient."""
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        """Each update clears the gradients, which must stay views of the engine's buffer."""
-
     def train_dataloader(self) -> TrainingBatches:
         settings, train, valid = self.settings, self._train, self._valid
         if self._reservoir_fits(train) and not settings.input_dropout + settings.augment_semitones:
@@ -131,7 +130,7 @@ class SequenceModel(LightningModule):
     def on_train_epoch_start(self) -> None:
         epoch = len(self.valid_nlls)
         self._rate = learning_rate(self.settings, self.valid_nlls)
-        self._flow_weight = self.settings.flow_weight * self.settings.flow_decay**epoch
+        self._flow_weight = self.engine.flow_weight * self.settings.flow_decay**epoch
         self._updates: list[np.ndarray] = []
         self.engine.seed(int(np.random.SeedSequence([self.seed, epoch, 1]).generate_state(1)[0]))
 
@@ -161,7 +160,6 @@ class SequenceModel(LightningModule):
         frames, nll, penalty, norm, peak = table[:, np.isfinite(table[3])]
         applied = len(norm) or np.nan
         size = {"none": np.zeros_like(norm), "norm": norm, "element": peak}[settings.clip]
-        has_flow = settings.flow_weight > 0 and not self.network.frozen
         return EpochTotals(
             train_nll=float(nll.sum() / (frames.sum() or np.nan)),
             learning_rate=self._rate,
@@ -171,7 +169,7 @@ class SequenceModel(LightningModule):
             ),
             updates=table.shape[1],
             skipped_updates=table.shape[1] - len(norm),
-            flow_penalty=float(penalty.sum() / applied) if has_flow else None,
+            flow_penalty=float(penalty.sum() / applied) if self.engine.flow_weight else None,
         )
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_modules.cells import Cell
+from lightning_modules.cells.choice import cell_builder
 from lightning_modules.errors import SettingError
 from lightning_modules.heads import head_for
 from lightning_modules.sequences import Layout
@@ -88,8 +89,9 @@ class Network(nn.Module):
         return total
 
 
-def build_network(settings: Settings, layout: Layout, build: Callable[[int], Cell]) -> Network:
+def build_network(settings: Settings, layout: Layout, cell_source: str | None) -> Network:
     """The network of `hidden_size`, or the widest one that fits `parameter_budget`."""
+    build = cell_builder(settings.cell, cell_source)
 
     def at(size: int) -> Network:
         return Network(build, size, settings.layers, layout)
@@ -104,11 +106,17 @@ def build_network(settings: Settings, layout: Layout, build: Callable[[int], Cel
     def too_large(size: int) -> bool:
         return size > MAX_WIDTH or stored(size) > MAX_PARAMETERS
 
+    def finish(size: int) -> Network:
+        network = at(size)
+        if size < (narrowest := network.layers[0].cell.narrowest):
+            raise SettingError("cell", f"needs at least {narrowest} units, but the width is {size}")
+        return network
+
     limits = f"{MAX_WIDTH:,} units or {MAX_PARAMETERS:,} weights"
     if settings.hidden_size is not None:
         if too_large(settings.hidden_size):
             raise SettingError("hidden_size", f"gives a net of more than {limits}")
-        return at(settings.hidden_size)
+        return finish(settings.hidden_size)
 
     def misfit(size: int) -> bool:
         return too_large(size) or at(size).count() > (settings.parameter_budget or 0)
@@ -121,4 +129,10 @@ def build_network(settings: Settings, layout: Layout, build: Callable[[int], Cel
         raise SettingError("parameter_budget", f"is too small: one unit takes {at(1).count():,}")
     if too_large(size + 1):
         raise SettingError("parameter_budget", f"gives a net of more than {limits}")
-    return at(size)
+    return finish(size)
+
+
+def trial_size(settings: Settings, layout: Layout, cell_source: str | None) -> tuple[int, int]:
+    """The width and the count of trainable parameters, without Lightning or any kernel."""
+    network = build_network(settings, layout, cell_source)
+    return network.size, network.count()

@@ -10,7 +10,7 @@ from lightning_modules.scan.cpu.target import padded
 
 
 class FlatWeights:
-    """Makes a network's trainable parameters, and their gradients, views of flat buffers.
+    """Makes a network's trainable parameters views of `values`. `gradient` is laid out alike.
 
     Each parameter's last axis is padded to whole vectors. `free` marks the entries that may change:
     padding and masked weights are not free, and stay zero.
@@ -26,18 +26,13 @@ class FlatWeights:
             self._places[id(parameter)] = (slice(end, end + math.prod(shape)), shape)
             end += math.prod(shape)
         self.values = network.weight.detach().new_zeros(end)
+        self.gradient = torch.zeros_like(self.values)
         self.free = torch.zeros_like(self.values, dtype=torch.bool)
         masks = network.masks
         for name, parameter in parameters.items():
             self.view(self.free, parameter).copy_(masks.get(name, torch.tensor(True)))
             parameter.data = self.view(self.values, parameter).copy_(parameter.detach())
-        self._parameters = list(parameters.values())
-        self.keep_gradient_in(torch.zeros_like(self.values))
-
-    def keep_gradient_in(self, buffer: Tensor) -> None:
-        self.gradient = buffer
-        for parameter in self._parameters:
-            parameter.grad = self.view(buffer, parameter)
+        self.parameters = list(parameters.values())
 
     def padded_view(self, buffer: Tensor, parameter: Tensor) -> Tensor:
         """The part of a flat `buffer` that belongs to `parameter`, with its padding."""

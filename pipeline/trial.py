@@ -18,13 +18,11 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from lightning_modules import probes
-from lightning_modules.cells.choice import cell_builder
 from lightning_modules.checkpoint import checkpoint_bytes, from_bytes, to_bytes, weights_of
 from lightning_modules.errors import SettingError
 from lightning_modules.model import SequenceModel
-from lightning_modules.network import build_network
 from lightning_modules.scan.cpu.target import CPU_NAME
-from lightning_modules.sequences import Dataset, Layout, Sequences
+from lightning_modules.sequences import Dataset, Sequences
 from lightning_modules.settings import Settings
 from pipeline.results import Assessment, Conditions, Epoch, Result
 
@@ -41,16 +39,6 @@ def warm_up() -> None:
     """Lightning's first `Trainer` looks for plug-ins. Importing this module did the rest."""
     with _quiet_lightning():
         _trainer("cpu", 1, [])
-
-
-def trial_size(
-    settings: Settings, layout: Layout, cell_source: str | None = None
-) -> tuple[int, int]:
-    """The width, and the count of trainable parameters."""
-    network = build_network(
-        settings, layout, cell_builder(settings.cell, _source(settings, cell_source))
-    )
-    return network.size, network.count()
 
 
 def run_trial(
@@ -168,7 +156,7 @@ class _Progress(Callback):
             self._add(Epoch(**epoch))
         self.best_weights = stored["best_weights"]
         model.valid_nlls = [epoch.valid_nll for epoch in self.history]
-        model.network.load_state_dict(stored["weights"])
+        model.load_state_dict(stored["weights"])
         model.engine.optimizer.moments.copy_(stored["moments"])
         model.engine.optimizer.steps.copy_(stored["steps"])
 
@@ -181,9 +169,9 @@ def _assess(
     model: SequenceModel, data: Dataset, device: str, initial: dict, best: dict
 ) -> Assessment:
     network = model.cpu().network
-    network.load_state_dict(initial)
+    model.load_state_dict(initial)
     flow_before = probes.gradient_flow(network, data.valid)
-    network.load_state_dict(best)
+    model.load_state_dict(best)
     flow_after = probes.gradient_flow(network, data.valid)
     roll = prediction = None
     if data.domain == "music":

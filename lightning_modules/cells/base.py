@@ -25,6 +25,8 @@ class Cell(nn.Module):
     delays: Sequence[tuple[str, int]] = ()
     # Nothing in the layer learns, its input weights included.
     frozen: bool = False
+    # The fewest units with which the cell is what it says.
+    narrowest: int = 1
 
     def __init__(self, size: int) -> None:
         super().__init__()

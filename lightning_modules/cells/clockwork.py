@@ -4,22 +4,16 @@ import torch
 from torch import Tensor
 
 from lightning_modules.cells.base import Cell, Gates
-from lightning_modules.errors import SettingError
 
 
 class Clockwork(Cell):
     def __init__(self, size: int, *, groups: int) -> None:
         super().__init__(size)
-        self.groups = groups
+        self.narrowest = groups
         group = torch.arange(size) * groups // size
         self.periods = 2.0**group
         self.recurrent = self.matrix()
         self.masks["recurrent"] = group[:, None] >= group  # from itself and from slower groups
-
-    def initialise(self, weight: Tensor, bias: Tensor) -> None:
-        if self.groups > self.size:
-            raise SettingError("cell.groups", f"is {self.groups}, but the width is {self.size}")
-        super().initialise(weight, bias)
 
     def step(self, x: Gates, h: Tensor) -> Tensor:
         return torch.tanh(x.candidate + h @ self.recurrent)

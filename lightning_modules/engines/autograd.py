@@ -58,6 +58,8 @@ class AutogradEngine(Engine):
         self.name = name
         self.scans = scans or eager_scans(network)
         self._clean = self.weights.values
+        flat = self.weights
+        self._slots = {id(p): flat.view(flat.gradient, p) for p in flat.parameters}
         self._resident: WeakKeyDictionary[Sequences, list[Tensor]] = WeakKeyDictionary()
 
     def seed(self, seed: int) -> None:
@@ -78,16 +80,17 @@ class AutogradEngine(Engine):
         top, targets, passes = self.forward(cut, training=True, watch=flow_weight > 0)
         nll = self.network.head.nll(self._read_out(top, cut), targets).sum()
         (nll / frames).backward()
+        gradients = {id(p): p.grad for p in self.weights.parameters if p.grad is not None}
+        self.network.zero_grad()
         penalty = torch.zeros_like(nll)
         if flow_weight > 0 and passes:
             flows = [scanned.flow() for scanned in passes]
             terms = torch.stack([flow.terms for flow in flows]).sum().clamp(min=1)
             penalty = torch.stack([flow.penalty for flow in flows]).sum() / terms
-            for flow in flows:
-                for matrix, gradient in flow.gradients:
-                    self.weights.view(self.weights.gradient, matrix).add_(
-                        gradient / terms, alpha=flow_weight
-                    )
+            for matrix, gradient in (pair for flow in flows for pair in flow.gradients):
+                if id(matrix) in gradients:
+                    gradients[id(matrix)].addcdiv_(gradient, terms, value=flow_weight)
+        torch._foreach_copy_([self._slots[key] for key in gradients], list(gradients.values()))
         return nll.detach(), penalty
 
     @torch.no_grad()

@@ -62,6 +62,7 @@ class Engine(ABC):
         self.network, self.settings = network, settings
         self.weights = FlatWeights(network)
         self.optimizer = Optimizer(settings, self.weights.values)
+        self.flow_weight = 0.0 if network.frozen else settings.flow_weight  # before any decay
         self._depth = len(network.layers)
 
     @abstractmethod

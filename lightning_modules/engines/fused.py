@@ -38,7 +38,7 @@ class FusedEngine(Engine):
     def __init__(self, network: Network, settings: Settings, threads: int = 1) -> None:
         super().__init__(network, settings)
         self._factors = Factors()
-        self._flow = settings.flow_weight > 0 and not network.frozen
+        self._flow = self.flow_weight > 0
         flat = self.weights
         self._values, self._free = flat.values.numpy(), flat.free.numpy().view(np.uint8)
         self._clean = aligned(len(self._values)) if settings.weight_noise else self._values
@@ -46,7 +46,7 @@ class FusedEngine(Engine):
         # Each lane's gradient of the NLL and, if it is on, of the regulariser.
         kinds = 1 + self._flow
         self._parts = aligned(threads * kinds * len(self._values)).reshape(threads * kinds, -1)
-        flat.keep_gradient_in(torch.from_numpy(self._parts[0]))
+        flat.gradient = torch.from_numpy(self._parts[0])
         values = self._view(self._values)
         layers = [
             FusedLayer(layer, values, self._factors, flow=self._flow, lowest=index == 0)

@@ -53,8 +53,16 @@ class Graph:
         return self.node("constant", detail=self.constants.index(value))
 
 
+class _StandIn:
+    """Torch's functions accept these in place of tensors."""
+
+    @classmethod
+    def __torch_function__(cls, func: Callable, types: Any, args: tuple, kwargs: Any = None) -> Any:
+        return call(func, args, kwargs or {})
+
+
 @dataclass(frozen=True)
-class Matrix:
+class Matrix(_StandIn):
     """A square recurrent matrix, by its position among the cell's."""
 
     position: int
@@ -80,7 +88,7 @@ def _function(op: str) -> Callable[["Node"], "Node"]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Node:
+class Node(_StandIn):
     """Methods are named as torch's are, which is how the tracer finds them."""
 
     graph: Graph
@@ -222,10 +230,6 @@ class Node:
         raise Untraceable("an in-place operator such as +=")
 
     __iadd__ = __isub__ = __imul__ = __itruediv__ = _in_place
-
-    @classmethod
-    def __torch_function__(cls, func: Callable, types: Any, args: tuple, kwargs: Any = None) -> Any:
-        return call(func, args, kwargs or {})
 
 
 def call(func: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
