@@ -26,6 +26,8 @@ def pytest_configure(config):
             del os.environ[name]
     if data := os.environ.get("RNNSTUDY_DATA"):
         os.environ["RNNSTUDY_DATA"] = str(Path(data).expanduser().absolute())
+    if shutil.which("nvidia-smi") is None:
+        os.environ.setdefault("TRITON_INTERPRET", "1")  # Triton reads it when it is imported
     os.environ.update(
         PYTHONUSERBASE=site.getuserbase(),
         HOME=str(home),
