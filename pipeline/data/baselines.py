@@ -29,8 +29,9 @@ def score_baselines(dataset: Dataset) -> dict[str, float]:
 
 
 def _blocks(split: Sequences, layout: Layout) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yields what a net would read and what it would predict, for all frames."""
-    step = max(1, _BLOCK_VALUES // layout.inputs)
+    """Yields what a net reads and predicts. Before a piece's first symbol stands one of its own."""
+    symbols = split.targets.ndim == 1
+    step = max(1, _BLOCK_VALUES // (1 if symbols else layout.inputs))
     for start in range(0, len(split.targets), step):
         targets = split.targets[start : start + step]
         if split.inputs is not None:
@@ -38,7 +39,7 @@ def _blocks(split: Sequences, layout: Layout) -> Iterator[tuple[np.ndarray, np.n
             continue
         inputs = np.concatenate([split.targets[start - 1][None], targets[:-1]])
         low, high = np.searchsorted(split.offsets, [start, start + len(targets)])
-        inputs[split.offsets[low:high] - start] = 0
+        inputs[split.offsets[low:high] - start] = layout.outputs if symbols else 0
         yield inputs, targets
 
 
@@ -61,24 +62,28 @@ def _keys(train: Sequences, test: Sequences, layout: Layout) -> dict[str, float]
 
 def _symbols(train: Sequences, test: Sequences, layout: Layout) -> dict[str, float]:
     size = layout.outputs
-    rates = (np.bincount(train.targets, minlength=size) + 0.5) / (len(train.targets) + size / 2)
+    counts = sum(np.bincount(y, minlength=size) for _, y in _blocks(train, layout))
+    rates = (counts + 0.5) / (len(train.targets) + size / 2)
     scores = {"fixed_rate": float(-np.log(rates[test.targets]).mean())}
     if train.inputs is not None:
         return scores
 
-    def pairs(split: Sequences) -> np.ndarray:
-        before = np.roll(split.targets, 1).astype(np.int64)
-        before[split.offsets[:-1]] = size  # the start of a piece
-        return before * size + split.targets
+    def pairs(split: Sequences) -> tuple[np.ndarray, np.ndarray]:  # those that occur, and how often
+        found = [
+            np.unique(x.astype(np.int64) * size + y, return_counts=True)
+            for x, y in _blocks(split, layout)
+        ]
+        codes, times = map(np.concatenate, zip(*found, strict=True))
+        distinct, places = np.unique(codes, return_inverse=True)
+        return distinct, np.bincount(places, weights=times)
 
-    known, counts = np.unique(pairs(train), return_counts=True)
-    totals = np.bincount(known // size, weights=counts, minlength=size + 1)
-    seen = pairs(test)
+    (known, known_times), (seen, seen_times) = pairs(train), pairs(test)
+    totals = np.bincount(known // size, weights=known_times, minlength=size + 1)
     place = np.searchsorted(known, seen).clip(max=len(known) - 1)
-    matches = np.where(known[place] == seen, counts[place], 0)
+    matches = np.where(known[place] == seen, known_times[place], 0)
     # One extra observation after each symbol, shared out at the fixed rates.
-    chances = (matches + rates[test.targets]) / (totals[seen // size] + 1)
-    return scores | {"previous_frame": float(-np.log(chances).mean())}
+    chances = (matches + rates[seen % size]) / (totals[seen // size] + 1)
+    return scores | {"previous_frame": float(-np.average(np.log(chances), weights=seen_times))}
 
 
 def _linear(train: Sequences, test: Sequences, layout: Layout) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """What folders of MIDI and of audio share: which files count, and which split each goes to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from lightning_modules.errors import InputError
@@ -15,7 +15,8 @@ def list_pieces(path: Path, form: str) -> tuple[dict[str, Path], Skipped]:
     files = dict(find_files(path, SUFFIXES[form]))
     if not files:
         raise InputError(f"holds no {', '.join(SUFFIXES[form])} files")
-    placed = {name: file for name, file in files.items() if _stated_split(name)}
+    stated = _stated_splits(files)
+    placed = {name: file for name, file in files.items() if name in stated}
     reason = "is outside the train, valid and test folders"
     return placed or files, [(name, reason) for name in files if placed and name not in placed]
 
@@ -28,7 +29,7 @@ def assign_splits(
         name, reason = skipped[-1]
         others = f" (and {len(skipped) - 1:,} more were skipped)" if len(skipped) > 1 else ""
         raise InputError(f"has nothing usable: {name} {reason}{others}")
-    stated = [split for name in digests if (split := _stated_split(name))]
+    stated = list(_stated_splits(digests).values())
     if not stated:
         folders = [name.partition("/")[0] for name in digests] if split_by == "folder" else None
         return split_by_content(list(digests.values()), folders), []
@@ -42,6 +43,9 @@ def assign_splits(
     return stated, [f"{note} ({copies[0]})."] if copies else []
 
 
-def _stated_split(name: str) -> str | None:
-    folder, slash, _ = name.partition("/")
-    return split_named(folder) if slash else None
+def _stated_splits(names: Collection[str]) -> dict[str, str]:
+    """Splits are top-level folders, or deeper ones if every file is in one (`unzipped/train`)."""
+    folders = {name: [split_named(part) for part in name.split("/")[:-1]] for name in names}
+    if all(any(splits) for splits in folders.values()):
+        return {name: next(filter(None, splits)) for name, splits in folders.items()}
+    return {name: splits[0] for name, splits in folders.items() if splits and splits[0]}

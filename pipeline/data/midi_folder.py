@@ -16,7 +16,7 @@ from pipeline.data.options import MidiOptions
 from pipeline.data.prepared import Prepared, Progress, cached
 from pipeline.data.splits import content_digest, deal
 
-_BYTES_PER_WORKER = 400_000  # about a second's parsing, which repays starting a process
+_BYTES_PER_WORKER = 400_000  # parsing this much repays starting a process
 
 
 def read_midi_folder(path: Path, options: MidiOptions, progress: Progress) -> Prepared:
@@ -60,8 +60,13 @@ def _prepare(
 def _read_all(contents: Sequence[bytes], options: MidiOptions) -> Iterator[Any]:
     import joblib
 
-    workers = min(joblib.cpu_count(), len(contents), sum(map(len, contents)) // _BYTES_PER_WORKER)
-    parallel = joblib.Parallel(max(1, workers), return_as="generator", idle_worker_timeout=1)
+    shares = sum(map(len, contents)) // _BYTES_PER_WORKER
+    workers = max(1, min(joblib.cpu_count(), len(contents), shares))
+    # joblib's own choice of batch leaves workers waiting between files of a few milliseconds.
+    batch = max(1, min(64, len(contents) // (8 * workers)))
+    parallel = joblib.Parallel(
+        workers, return_as="generator", batch_size=batch, idle_worker_timeout=1
+    )
     return parallel(joblib.delayed(_read)(content, options) for content in contents)
 
 

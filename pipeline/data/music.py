@@ -11,6 +11,7 @@ from pipeline.data.splits import join
 
 KEYS = 88
 LOWEST_NOTE = 21
+LAYOUT = Layout(kind="binary", inputs=KEYS, outputs=KEYS)
 GRID_OPTIONS = ("steps_per_quarter", "frames_per_second")
 MAX_ROLL_FRAMES = 1_000_000
 MAX_TOTAL_FRAMES = 100_000_000
@@ -87,5 +88,4 @@ def dropped_notes(count: int) -> list[str]:
 
 
 def music_dataset(rolls: Mapping[str, Sequence[np.ndarray]], encoding: dict[str, Any]) -> Dataset:
-    layout = Layout(kind="binary", inputs=KEYS, outputs=KEYS)
-    return Dataset(domain="music", layout=layout, encoding=encoding, **join(rolls))
+    return Dataset(domain="music", layout=LAYOUT, encoding=encoding, **join(rolls))

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -78,17 +79,22 @@ class Task:
         return Sequences(offsets=offsets, inputs=inputs, targets=targets, scored=1)
 
 
-def generate(name: str, options: TaskOptions) -> Dataset:
+def encoding_of(name: str, options: TaskOptions) -> dict[str, Any]:
+    """The arguments of `Task`."""
     shape = dataclasses.asdict(options)
-    updates_per_epoch = shape.pop("updates_per_epoch")
-    task = Task(task=name, **shape)
+    del shape["updates_per_epoch"]
+    return {"task": name, **shape}
+
+
+def generate(name: str, options: TaskOptions) -> Dataset:
+    task = Task(**encoding_of(name, options))
     # Arbitrary seeds, far from the small numbers that users give their trials.
     valid, test = (np.random.default_rng([0x7A5C_91E3, split]) for split in (1, 2))
     return Dataset(
         domain="task",
         layout=task.layout,
-        train=FreshSequences(draw=task.draw, updates_per_epoch=updates_per_epoch),
+        train=FreshSequences(draw=task.draw, updates_per_epoch=options.updates_per_epoch),
         valid=task.draw(valid, HELD_OUT_PIECES),
         test=task.draw(test, HELD_OUT_PIECES),
-        encoding={"task": name, **shape},
+        encoding=encoding_of(name, options),
     )

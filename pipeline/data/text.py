@@ -53,6 +53,6 @@ def decode(content: bytes) -> str:
 
 
 def encode(text: str, alphabet: str) -> np.ndarray:
-    table = np.full(0x110000, len(alphabet) - 1, np.int32)
-    table[[ord(character) for character in alphabet]] = np.arange(len(alphabet))
-    return table[np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")]
+    symbols = {character: symbol for symbol, character in enumerate(alphabet)}
+    table = {ord(character): symbols.get(character, len(alphabet) - 1) for character in set(text)}
+    return np.frombuffer(text.translate(table).encode("utf-32-le", "surrogatepass"), "<i4")

@@ -30,7 +30,9 @@ def test_keys_by_hand(monkeypatch, block):
     )
 
 
-def test_symbols_by_hand():
+@pytest.mark.parametrize("block", [1, 3, 100])
+def test_symbols_by_hand(monkeypatch, block):
+    monkeypatch.setattr(baselines, "_BLOCK_VALUES", block)
     train, test = [np.array([0, 1, 0, 1], np.int32)], [np.array([0, 1, 2], np.int32)]
     seen, unseen = 2.5 / 5.5, 0.5 / 5.5
     assert score("categorical", 3, train, test) == pytest.approx(

@@ -39,6 +39,14 @@ def test_subfolders_give_the_split(tmp_path, prepare, valid):
     assert prepared.skipped == [("stray.mid", "is outside the train, valid and test folders")]
 
 
+def test_deeper_split_folders_count_only_if_they_hold_every_file(tmp_path, prepare):
+    names = ["zip/train/a.mid", "zip/test/b.mid", "zip/test/c.mid", "zip/folk/val/d.mid"]
+    write_files(tmp_path, {name: tune(n) for n, name in enumerate(names)})
+    assert numbers(prepare(tmp_path)) == {"train": [0], "valid": [3], "test": [1, 2]}
+    by_content = prepare(write_files(tmp_path, {"zip/e.mid": tune(4)}))
+    assert [len(split) for split in by_content.splits.values()] == [3, 1, 1]
+
+
 def test_a_copy_across_stated_splits_is_pointed_out(tmp_path, prepare):
     files = {"train/a.mid": tune(0), "valid/b.mid": tune(1), "test/c.mid": tune(0, division=96)}
     [said] = prepare(write_files(tmp_path, files)).notes
