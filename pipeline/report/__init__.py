@@ -1,0 +1,20 @@
+"""Turns a record into a finding: a page, tables and figures. Importing this package is quick."""
+
+import os
+from pathlib import Path
+
+
+def write_report(folder: str | os.PathLike[str], *, pdf: bool = True) -> Path:
+    """Writes the report of a study, finished or not, into its folder. Returns the page's path.
+
+    Without `pdf`, figures are written as PDF only if an earlier report did so.
+    """
+    from pipeline.record import Record
+    from pipeline.report.files import write_files
+
+    return write_files(Record(folder), pdf)
+
+
+def warm_up() -> None:
+    """Does the imports that `write_report` needs, for a caller that has time to spare now."""
+    import pipeline.report.files  # noqa: F401
