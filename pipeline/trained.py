@@ -15,9 +15,9 @@ from pipeline.data import text
 from pipeline.data.alike import read_alike
 from pipeline.data.files import check_output, naming, read_bytes, write_bytes
 from pipeline.data.music import MAX_ROLL_FRAMES
-from pipeline.data.prepared import Progress
 from pipeline.data.samples import Medium, Text, medium_of
 from pipeline.data.sources import SourceLike, as_source
+from pipeline.terminal import display
 
 if TYPE_CHECKING:
     from lightning_modules.checkpoint import Trained
@@ -53,7 +53,7 @@ def evaluate(
     source: SourceLike,
     *,
     cell: PathLike | None = None,
-    progress: Progress | None = None,
+    quiet: bool = False,
 ) -> Evaluation:
     """Scores each split of a source, prepared as the model's own data was.
 
@@ -61,21 +61,21 @@ def evaluate(
     """
     source = as_source(source)
     trained = _open(checkpoint, cell)
-    prepared = read_alike(source, trained.domain, trained.encoding, progress)
-    if not prepared.splits:
-        raise InputError(f"{source.label} is too short to give a frame to score.")
     splits: dict[str, SplitScore] = {}
-    for name, sequences in prepared.splits.items():
-        if progress:
-            progress("Scoring splits", len(splits), len(prepared.splits))
-        score = trained.model.score(sequences)
-        splits[name] = SplitScore(
-            nll=score.nll,
-            nll_per_piece=score.nll_per_piece,
-            pieces=len(sequences),
-            frames=int(sequences.scored_frames.sum()),
-            error_rate=score.error_rate if trained.domain == "task" else None,
-        )
+    with display(quiet) as shown:
+        prepared = read_alike(source, trained.domain, trained.encoding, shown.count)
+        for name, sequences in prepared.splits.items():
+            shown.show(f"Scoring the {name} split")
+            score = trained.model.score(sequences)
+            splits[name] = SplitScore(
+                nll=score.nll,
+                nll_per_piece=score.nll_per_piece,
+                pieces=len(sequences),
+                frames=int(sequences.scored_frames.sum()),
+                error_rate=score.error_rate if trained.domain == "task" else None,
+            )
+    if not splits:
+        raise InputError(f"{source.label} is too short to give a frame to score.")
     return Evaluation(
         name=source.label, splits=splits, skipped=prepared.skipped, notes=prepared.notes
     )
@@ -148,6 +148,9 @@ def _prompt(medium: Medium, prompt: str) -> np.ndarray:
 
 
 def _open(checkpoint: PathLike, cell: PathLike | None) -> "Trained":
+    checkpoint = Path(checkpoint).expanduser()
+    if not checkpoint.is_file():  # said before torch's slow import
+        raise InputError(f"{checkpoint} is not a file. `rerun` prints a checkpoint's path.")
     source = None
     if cell is not None:
         file = str(cell).rpartition(":")[0]  # the checkpoint knows the class
@@ -157,4 +160,4 @@ def _open(checkpoint: PathLike, cell: PathLike | None) -> "Trained":
 
     from lightning_modules.checkpoint import load_checkpoint
 
-    return load_checkpoint(Path(checkpoint).expanduser(), source)
+    return load_checkpoint(checkpoint, source)

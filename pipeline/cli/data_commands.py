@@ -3,14 +3,11 @@
 import dataclasses
 import math
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from pipeline.terminal import note, print_json, progress_line, say, table
+from pipeline.terminal import note, print_json, say, table
 
 if TYPE_CHECKING:
-    from pipeline.data.prepared import Progress
     from pipeline.data.sources import Source
 
 _FRAMES = {
@@ -69,12 +66,6 @@ def _source(args: Namespace) -> "Source":
     return as_source(values)
 
 
-@contextmanager
-def _progress() -> Iterator["Progress"]:
-    with progress_line() as show:
-        yield lambda what, done, total: show(f"{what}: {done:,} of {total:,}")
-
-
 def _remarks(skipped: list[tuple[str, str]], notes: list[str]) -> list[str]:
     return [*(f"Skipped {file}: it {reason}." for file, reason in skipped), *notes]
 
@@ -82,8 +73,7 @@ def _remarks(skipped: list[tuple[str, str]], notes: list[str]) -> list[str]:
 def _data(args: Namespace) -> None:
     from pipeline.data.describe import describe
 
-    with _progress() as progress:
-        found = describe(_source(args), export=args.export, progress=progress)
+    found = describe(_source(args), export=args.export)
     if args.json:
         print_json(dataclasses.asdict(found))
         return
@@ -104,8 +94,7 @@ def _data(args: Namespace) -> None:
 def _evaluate(args: Namespace) -> int:
     from pipeline.trained import evaluate
 
-    with _progress() as progress:
-        found = evaluate(args.checkpoint, _source(args), cell=args.cell, progress=progress)
+    found = evaluate(args.checkpoint, _source(args), cell=args.cell)
     for remark in _remarks(found.skipped, found.notes):
         note(remark)
     if not math.isfinite(found.all_nll):

@@ -51,6 +51,8 @@ def _on_grid(prepared: Prepared, grid: Mapping[str, Any]) -> Prepared:
         raise InputError("The model's frames are in seconds, and these rolls' are in quarters.")
     steps = own["steps_per_quarter"], grid["steps_per_quarter"]
     splits: dict[str, Any] = {n: regrid(getattr(prepared.dataset, n), *steps) for n in SPLITS}
-    note = "The rolls were resampled from {} steps a quarter to the model's {}.".format(*steps)
+    note = "The rolls were resampled to the model's steps_per_quarter, from {} to {}.".format(
+        *steps
+    )
     dataset = dataclasses.replace(prepared.dataset, **splits)
     return Prepared(dataset, prepared.skipped, [*prepared.notes, note])

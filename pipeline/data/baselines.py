@@ -62,7 +62,7 @@ def _keys(train: Sequences, test: Sequences, layout: Layout) -> dict[str, float]
 
 def _symbols(train: Sequences, test: Sequences, layout: Layout) -> dict[str, float]:
     size = layout.outputs
-    counts = sum(np.bincount(y, minlength=size) for _, y in _blocks(train, layout))
+    counts = np.sum([np.bincount(y, minlength=size) for _, y in _blocks(train, layout)], axis=0)
     rates = (counts + 0.5) / (len(train.targets) + size / 2)
     scores = {"fixed_rate": float(-np.log(rates[test.targets]).mean())}
     if train.inputs is not None:

@@ -8,9 +8,9 @@ from lightning_modules.errors import InputError
 from lightning_modules.sequences import Layout
 from pipeline.data.files import check_output, naming, write_bytes
 from pipeline.data.loading import load
-from pipeline.data.prepared import Progress
 from pipeline.data.rolls import rolls_as_json
 from pipeline.data.sources import SourceLike, as_source
+from pipeline.terminal import display
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def describe(
     source: SourceLike,
     *,
     export: str | os.PathLike[str] | None = None,
-    progress: Progress | None = None,
+    quiet: bool = False,
 ) -> Description:
     """Reads a source as a study would. `export` names a JSON file to write its piano rolls to."""
     source = as_source(source)
@@ -47,7 +47,8 @@ def describe(
             raise InputError(f"Only music can be exported, and {source.label} is not music.")
         with naming(out):
             check_output(out, (".json",), [source.path])
-    prepared = load(source, progress)
+    with display(quiet) as shown:
+        prepared = load(source, shown.count)
     if out is not None:
         with naming(out):
             write_bytes(out, rolls_as_json(prepared.splits))

@@ -8,6 +8,7 @@ passes tick 10,000,000, which at 32,767 ticks a quarter is after 77 bars.
 import bisect
 import io
 import itertools
+import threading
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
@@ -24,6 +25,7 @@ _DRUM_CHANNEL = 9
 _SUSTAIN = 64
 _SET_TEMPO = 0x51
 _DEFAULT_TEMPO = 500_000  # microseconds per quarter
+_PATCHING = threading.Lock()
 
 Event = tuple[int, Any]  # (tick, mido message)
 Switch = tuple[int, bool]  # (tick, whether a key or the pedal goes down)
@@ -58,7 +60,10 @@ def _events(content: bytes) -> tuple[int, list[Event]]:
     try:
         # mido refuses a whole file for one odd key or metre, and loses the time before a meta
         # event that it does not know. It has no option for either.
-        with mock.patch.object(mido.midifiles.midifiles, "build_meta_message", only_tempo):
+        with (
+            _PATCHING,
+            mock.patch.object(mido.midifiles.midifiles, "build_meta_message", only_tempo),
+        ):
             file = mido.MidiFile(file=io.BytesIO(content[start:]), clip=True)
     except EOFError:
         raise InputError("is cut short") from None

@@ -5,15 +5,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from lightning_modules.errors import InputError, SettingError
 from lightning_modules.fields import Checked, suggestion
 from pipeline.data import options as known
 from pipeline.data.files import SUFFIXES, find_files, naming
-
-if TYPE_CHECKING:
-    from lightning_modules.sequences import Layout
 
 Domain = Literal["music", "speech", "text", "arrays", "task"]
 
@@ -65,21 +62,6 @@ class Source:
         """The set's name, if it is one that is downloaded and has figures in the literature."""
         local = self.user_data or self.domain == "task" or self.reader == "bach_chorales"
         return None if local else self.reader
-
-    @property
-    def layout(self) -> "Layout | None":
-        """None for text and arrays, where only reading the data can tell."""
-        if self.domain == "task":
-            from pipeline.data.tasks import Task, encoding_of
-
-            return Task(**encoding_of(self.reader, self.options)).layout
-        if self.domain == "speech":
-            from pipeline.data import speech
-
-            return speech.LAYOUT
-        from pipeline.data import music
-
-        return music.LAYOUT if self.domain == "music" else None
 
     def to_mapping(self) -> dict[str, Any]:
         """Plain values that `parse_source` reads back, even where the path does not exist."""

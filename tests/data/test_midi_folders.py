@@ -134,7 +134,7 @@ def test_parallel_reading_works_from_a_script_with_no_main_guard(tmp_path, prepa
         "from pipeline.data import describe, midi_folder\n"
         "os.environ['RNNSTUDY_CACHE'] = 'cache'\n"
         "midi_folder._BYTES_PER_WORKER = 100\n"
-        "print(describe.describe('midi').digest)\n"
+        "print(describe.describe('midi', quiet=True).digest)\n"
     )
     done = subprocess.run(
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True

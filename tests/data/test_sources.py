@@ -113,8 +113,6 @@ def test_prepared_data_is_saved_whole(tmp_path, prepare, origin):
     for name in ("digest", "baselines", "skipped", "notes"):
         assert getattr(after, name) == getattr(before, name)
     assert after.dataset.layout == before.dataset.layout
-    known = None if origin.startswith("a.") else after.dataset.layout
-    assert parse_source(origin, tmp_path).layout == known
     for name, split in before.splits.items():
         for part, value in vars(split).items():
             np.testing.assert_array_equal(getattr(after.splits[name], part), value, strict=True)
