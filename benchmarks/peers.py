@@ -92,7 +92,7 @@ def time_torch(family, width, layout, batches):
 
 
 def jax_cell(family, width):
-    """(recurrent weights' shapes, how many states, step). Gates share one product where they can."""
+    """(recurrent weights' shapes, how many states, step). Gates share a product if they can."""
     sigmoid, tanh = jax.nn.sigmoid, jnp.tanh
     group = np.arange(width) * 4 // width
     kept = np.where(np.arange(width) < width // 4, 0.9, 0).astype(np.float32)

@@ -80,7 +80,7 @@ def useful_flops(family, width, layout):
 
 def compare(cases, pieces=None, samples=4):
     print(
-        "\n| Data | Cell | Width | Batch | rnnstudy, µs a frame | torch.nn | JAX | Ratio | GFLOP/s |"
+        "\n| Data | Cell | Width | Batch | rnnstudy, µs/frame | torch.nn | JAX | Ratio | GFLOP/s |"
     )
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
     ratios = []
@@ -98,7 +98,8 @@ def compare(cases, pieces=None, samples=4):
         times = " | ".join(f"{seconds * 1e6:.2f}" for seconds in (ours, *others))
         rate = useful_flops(family, width, data.layout) / ours / 1e9
         print(
-            f"| {source} | {family} | {width} | {batch} | {times} | {ratios[-1]:.2f} | {rate:.0f} |",
+            f"| {source} | {family} | {width} | {batch} | {times} | {ratios[-1]:.2f} |",
+            f"{rate:.0f} |",
             flush=True,
         )
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}")

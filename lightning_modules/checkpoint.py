@@ -69,6 +69,8 @@ def load_checkpoint(path: str | Path, cell_source: str | None = None) -> Trained
         raise InputError(f"{path} is not an rnnstudy checkpoint, or it is damaged.")
     if stored["format"] != FORMAT:
         raise InputError(f"{path} has format {stored['format']}. Upgrade rnnstudy to read it.")
+    if not stored.keys() >= {"settings", "layout", "domain", "encoding", "state_dict"}:
+        raise InputError(f"{path} is not an rnnstudy checkpoint: it holds no model.")
     settings, layout = Settings.from_mapping(stored["settings"]), Layout(**stored["layout"])
     model = SequenceModel(
         settings, layout, cell_source=cell_source, threads=torch.get_num_threads()

@@ -68,9 +68,9 @@ class Optimizer:
         return [weights - size * direction, *new]
 
 
-def learning_rate(settings: Settings, valid_nlls: Sequence[float]) -> float:
-    """The rate for the epoch that follows those with these validation NLLs."""
-    progress = len(valid_nlls) / settings.epochs
+def learning_rate(settings: Settings, epoch: int, valid_nlls: Sequence[float]) -> float:
+    """The rate for an epoch, counted from 0, given the validation NLLs before it."""
+    progress = min(1, epoch / settings.epochs)
     factor = 1.0
     if settings.schedule == "linear":
         factor = 1 - progress

@@ -40,7 +40,7 @@ class Head(ABC):
 
     @property
     def blind_nll(self) -> float:
-        """The NLL of all-zero outputs on a target of ones: the scale of a net that knows nothing."""
+        """The NLL of zero outputs on a target of ones: the scale of a net that knows nothing."""
         target = torch.ones(1, self.layout.outputs)
         return self.nll(torch.zeros(1, self.outputs), target).item()
 
@@ -121,7 +121,7 @@ class Mixture(Head):
         return draws.take_along_dim(chosen[:, None], -1)[..., 0]
 
     def initial_bias(self, targets: Tensor) -> Tensor:
-        # Components start at unlike scales, from quiet to loud, so that they do not all learn alike.
+        # Components start at unlike scales, from loud to quiet, so that they learn apart.
         bias = torch.zeros(1, self.outputs)
         self.split(bias)[2][:] = torch.linspace(1, -4, self.layout.components)
         return bias[0]

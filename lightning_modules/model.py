@@ -55,14 +55,18 @@ class SequenceModel(LightningModule):
         self.settings, self.threads, self.scan = settings, threads, scan
         self.network = build_network(settings, layout, cell_source)
         self.notes: list[str] = []
-        self.valid_nlls: list[float] = []  # one for each finished epoch
+        self.epoch = 0  # how many have ended, those before an interruption too
+        self.valid_nlls: list[float] = []
+        self.validation: Score | None = None  # of the current epoch
+        self._splits: dict[str, Any] = {}
         # An engine holds views and packed copies of the weights, which these would leave behind.
         self.register_load_state_dict_post_hook(self._drop_engine)
 
     @cached_property
     def engine(self) -> Engine:
         """Made on first use, for the device and dtype that the weights have then."""
-        engine, self.notes = choose_engine(self.network, self.settings, self.threads, self.scan)
+        engine, notes = choose_engine(self.network, self.settings, self.threads, self.scan)
+        self.notes += [note for note in notes if note not in self.notes]
         return engine
 
     def _drop_engine(self, *_: Any) -> None:
@@ -80,7 +84,7 @@ class SequenceModel(LightningModule):
 
     def use(self, data: Dataset, seed: int) -> None:
         """Draws the initial weights, on the CPU, and keeps the splits that training needs."""
-        self.seed, self._train, self._valid = seed, data.train, data.valid
+        self.seed, self._splits = seed, {"train": data.train, "valid": data.valid}
         sample = data.train
         if isinstance(sample, FreshSequences):
             sample = sample.draw(np.random.default_rng(seed), 256)
@@ -104,35 +108,33 @@ class SequenceModel(LightningModule):
         """The engine updates the weights, in the same pass as it clips their gradient."""
 
     def train_dataloader(self) -> TrainingBatches:
-        settings, train, valid = self.settings, self._train, self._valid
-        if self._reservoir_fits(train) and not settings.input_dropout + settings.augment_semitones:
-            train = self.engine.reservoir_states(train)  # type: ignore[arg-type]
-        if self._reservoir_fits(valid):
-            self._valid_states = self.engine.reservoir_states(valid)
-        else:
-            self._valid_states = valid
+        settings, split = self.settings, self._splits["train"]
+        if not (settings.input_dropout or settings.augment_semitones):
+            split = self._through_reservoir(split)
         self._batches = TrainingBatches(
-            train, settings.batch_size, settings.augment_semitones, self.seed, len(self.valid_nlls)
+            split, settings.batch_size, settings.augment_semitones, self.seed, self.epoch
         )
         return self._batches
 
-    def _reservoir_fits(self, split: Sequences | FreshSequences) -> bool:
-        if not self.network.frozen or isinstance(split, FreshSequences) or split.scored:
-            return False
-        return 4 * len(split.targets) * self.network.size <= _RESERVOIR_CACHE_BYTES
+    def val_dataloader(self) -> list[str]:
+        self._splits["scored"] = self._through_reservoir(self._splits["valid"])
+        return ["scored"]  # one step scores the whole split
 
-    def val_dataloader(self) -> list[int]:
-        return [0]  # one step scores the whole split
+    def _through_reservoir(self, split: Any) -> Any:
+        """A frozen net's states never change, so they are computed once if they fit in memory."""
+        if not self.network.frozen or isinstance(split, FreshSequences) or split.scored:
+            return split
+        fits = 4 * len(split.targets) * self.network.size <= _RESERVOIR_CACHE_BYTES
+        return self.engine.reservoir_states(split) if fits else split
 
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
         return batch  # it only names pieces. The engine keeps the frames on the device
 
     def on_train_epoch_start(self) -> None:
-        epoch = len(self.valid_nlls)
-        self._rate = learning_rate(self.settings, self.valid_nlls)
-        self._flow_weight = self.engine.flow_weight * self.settings.flow_decay**epoch
+        self._rate = learning_rate(self.settings, self.epoch, self.valid_nlls)
+        self._flow_weight = self.engine.flow_weight * self.settings.flow_decay**self.epoch
         self._updates: list[np.ndarray] = []
-        self.engine.seed(int(np.random.SeedSequence([self.seed, epoch, 1]).generate_state(1)[0]))
+        self.engine.seed(hash((self.seed, self.epoch)) % 2**63)  # stable, for whole numbers
 
     def training_step(self, batches: Sequence[Batch], index: int) -> None:
         train, updates = self.engine.train, []
@@ -141,20 +143,28 @@ class SequenceModel(LightningModule):
                 updates += train(batch, self._rate, self._flow_weight)
         self._updates.append(_as_table(updates))
 
-    def validation_step(self, batch: int, index: int) -> None:
-        self.validation = self.score(self._valid_states)
-        self.valid_nlls.append(self.validation.nll)
-        self._batches.epoch = len(self.valid_nlls)
-        self.totals = self._total()
-        if (
-            self.logger is not None
-            or self.trainer.checkpoint_callback
-            or self.trainer.early_stopping_callback
-        ):
-            figures = {"train_nll": self.totals.train_nll, "valid_nll": self.validation.nll}
-            self.log_dict(figures, batch_size=1)
+    def validation_step(self, split: str, index: int) -> None:
+        self.validation = self.score(self._splits[split])
+        if not self.trainer.barebones:
+            self.log("valid_nll", self.validation.nll, batch_size=1)
 
-    def _total(self) -> EpochTotals:
+    def on_train_epoch_end(self) -> None:
+        if not self.trainer.barebones:
+            self.log("train_nll", self.totals().train_nll)
+        if self.validation is not None:
+            self.valid_nlls.append(self.validation.nll)
+        self._batches.epoch = self.epoch = self.epoch + 1
+        self.validation = None
+
+    def release(self) -> None:
+        """Lets go of the buffers and the data now. A `Trainer` keeps its module in a cycle."""
+        self._drop_engine()
+        self._splits.clear()
+        if hasattr(self, "_batches"):
+            vars(self._batches).clear()
+
+    def totals(self) -> EpochTotals:
+        """Of the current epoch."""
         settings = self.settings
         table = np.concatenate(self._updates, axis=1)
         frames, nll, penalty, norm, peak = table[:, np.isfinite(table[3])]

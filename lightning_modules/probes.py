@@ -92,13 +92,13 @@ def generate(
     values = torch.cat([values.new_zeros(layout.inputs), values])
     inputs = values.unfold(0, layout.inputs, layout.outputs)
     histories, time, drawn = [None] * len(network.layers), 0, []
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
         for _ in range(frames):
             rows = Window(time, np.arange(len(inputs) + 1), np.empty(0), np.empty(0))
             outputs, passes = _run(network, inputs, rows, histories)
             histories, time = [scanned.history() for scanned in passes], time + len(inputs)
-            drawn.append(network.head.sample(outputs[-1:], temperature))
+            drawn.append(network.head.sample(outputs[-1:].cpu(), temperature).to(outputs))
             inputs = torch.cat([inputs[-1:], drawn[-1]], 1)[:, -layout.inputs :]
     new = torch.cat([values.new_zeros(0, layout.outputs), *drawn]).cpu()
     return (new.argmax(1) if prefix.ndim == 1 else new).numpy().astype(prefix.dtype)

@@ -75,7 +75,7 @@ class Sequences:
     def sparse(self) -> bool:
         """Whether so few inputs are on that gathering weights beats a matrix product."""
         sample = self.input_frames[:4096]
-        return sample.ndim == 1 or np.count_nonzero(sample) < sample.size / 4
+        return sample.ndim == 1 or int(np.count_nonzero(sample)) < sample.size / 4
 
 
 class ReservoirStates(Sequences):

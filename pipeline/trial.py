@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -55,10 +55,11 @@ def run_trial(
 ) -> Result:
     """Trains one configuration. Only `assess` lets it see the test split."""
     device = _device(settings)
-    with _own_torch_state(threads, device), _quiet_lightning():
+    with _own_torch_state(threads, device), _quiet_lightning(), ExitStack() as afterwards:
         torch.default_generator.manual_seed(seed)  # a user's cell may draw as it is built
         source = _source(settings, cell_source)
         model = SequenceModel(settings, data.layout, cell_source=source, threads=threads, scan=scan)
+        afterwards.callback(model.release)
         model.use(data, seed)
         initial = weights_of(model)
         progress = _Progress(model, on_epoch)
@@ -66,6 +67,9 @@ def run_trial(
         if resume is not None:
             progress.restore(resume)
         conditions = _conditions(model, device)  # makes the kernels, before the clock starts
+        model.scan = (
+            conditions.scan
+        )  # on a GPU it was chosen by timing, and scoring must keep to it
         if progress.status is None:
             _fit(model, _trainer(device, settings.epochs - len(progress.history), [progress]))
         status, best = progress.status, progress.best
@@ -76,15 +80,15 @@ def run_trial(
     return Result(
         status=status,
         history=progress.history,
-        best_epoch=best and best.epoch,
-        valid_nll=best and best.valid_nll,
+        best_epoch=best.epoch if best else None,
+        valid_nll=best.valid_nll if best else None,
         updates_to_solve=best.updates if best and _solved(best) else None,
         hidden_size=model.network.size,
         parameters=model.network.count(),
         total_parameters=model.network.count(frozen_too=True),
         conditions=conditions,
         notes=model.notes,
-        checkpoint=best and checkpoint_bytes(model, progress.best_weights, data),
+        checkpoint=checkpoint_bytes(model, progress.best_weights, data) if best else None,
         assessment=assessment,
     )
 
@@ -105,7 +109,8 @@ class _Progress(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         model = self._model
-        totals, score = model.totals, model.validation
+        totals, score = model.totals(), model.validation
+        assert score is not None
         last = self.history[-1] if self.history else None
         diverged = not score.nll < self._ceiling or totals.skipped_updates == totals.updates
         epoch = Epoch(
@@ -143,6 +148,7 @@ class _Progress(Callback):
         return to_bytes(
             {
                 "history": [dataclasses.asdict(epoch) for epoch in self.history],
+                "scan": self._model.engine.name,
                 "weights": weights_of(self._model),
                 "best_weights": self.best_weights,
                 "moments": optimizer.moments,
@@ -155,6 +161,8 @@ class _Progress(Callback):
         for epoch in stored["history"]:
             self._add(Epoch(**epoch))
         self.best_weights = stored["best_weights"]
+        model.scan = stored["scan"]
+        model.epoch = len(self.history)
         model.valid_nlls = [epoch.valid_nll for epoch in self.history]
         model.load_state_dict(stored["weights"])
         model.engine.optimizer.moments.copy_(stored["moments"])

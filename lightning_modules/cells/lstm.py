@@ -1,4 +1,4 @@
-"""Long short-term memory (Hochreiter and Schmidhuber 1997), and the variants of Greff et al. 2015."""
+"""Long short-term memory (Hochreiter and Schmidhuber 1997), with Greff et al.'s variants (2015)."""
 
 import torch
 from torch import Tensor, nn

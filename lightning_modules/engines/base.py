@@ -77,7 +77,7 @@ class Engine(ABC):
     def backpropagate(
         self, cuts: Sequence[Cut], frames: int, flow_weight: float
     ) -> tuple[Any, Any]:
-        """Sets `weights.gradient` for the loss over `frames`. Returns (summed NLL, flow penalty)."""
+        """Sets `weights.gradient` for the loss over `frames`. Returns (total NLL, flow penalty)."""
 
     @abstractmethod
     def update(self, rate: float) -> tuple[Any, Any]:

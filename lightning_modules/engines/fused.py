@@ -65,7 +65,7 @@ class FusedEngine(Engine):
             for own in self._parts.reshape(threads, kinds, -1)
         ]
         self._pool = ThreadPoolExecutor(
-            threads, initializer=torch.set_flush_denormal, initargs=[True]
+            threads, initializer=torch.set_flush_denormal, initargs=(True,)
         )
         shares = max(1, min(threads, len(self._values) // _WEIGHTS_PER_THREAD))
         size = padded(-(-len(self._values) // shares))
@@ -97,6 +97,8 @@ class FusedEngine(Engine):
         return RowKernel(arrays[0].size, inputs, [*new, graph.lift(0).widened()]), arrays
 
     def _in_threads(self, work: Callable[[int], Any], count: int) -> list[Any]:
+        if count == 1:
+            return [work(0)]
         others = [self._pool.submit(work, lane) for lane in range(1, count)]
         try:
             return [work(0), *(other.result() for other in others)]
@@ -118,7 +120,7 @@ class FusedEngine(Engine):
             return [batch]
         steps = min(batch.steps, self.settings.bptt_steps or batch.steps)
         lanes = max(1, min(len(self._lanes), pieces, pieces * steps * weights // _WORK_PER_THREAD))
-        # Dealt in turn, so that the lanes' pieces are alike in length. Part k goes to lane k % lanes.
+        # Dealt in turn, so that the lanes have like work. Part k goes to lane k % lanes.
         hand = -(-pieces // lanes)
         size = lanes * (min(hand, TILE_ROWS) if weights < _CACHED_WEIGHTS else hand)
         self._busy = lanes

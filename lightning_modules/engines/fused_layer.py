@@ -49,24 +49,18 @@ class FusedLayer:
                 values(tensor), transposed=matrix.transposed, learned=tensor.requires_grad
             )
         learned = not cell.frozen
-        self._factors, self._projection = factors, None
+        # The lowest layer's inputs are few or sparse, so packing its weights would not pay.
+        self.projection = (
+            factors.in_place(self.weight)
+            if lowest
+            else factors.dense(self.weight, self.weight.shape[1], transposed=False, learned=learned)
+        )
         # One factor for each gate, so that the padding between gates stays out of the sums.
         self.to_inputs = [
             factors.dense(self.weight[:, start:], self.size, transposed=True, learned=True)
             for start in range(0, self.weight.shape[1], self.pitch)
             if learned and not lowest
         ]
-
-    def projection(self) -> np.ndarray:
-        """Made on first use, since sparse inputs never need it."""
-        if self._projection is None:
-            self._projection = self._factors.dense(
-                self.weight,
-                self.weight.shape[1],
-                transposed=False,
-                learned=self.backward is not None,
-            )
-        return self._projection
 
 
 class LayerPass:
@@ -103,49 +97,41 @@ class LayerPass:
         self, inputs: np.ndarray, sparse: bool, window: Window, history: np.ndarray | None
     ) -> np.ndarray:
         """The states, of which the output comes first in each row."""
-        fused, first = self._fused, window.first
-        pieces = int(first[1])
-        past = fused.depth * pieces
-        tape, states = self._tape_rows(len(inputs)), self._state_rows(past + len(inputs))
+        fused = self._fused
+        self._inputs, self._sparse, self._first = inputs, sparse, window.first
+        pieces = window.first.item(1)
+        self._past = past = fused.depth * pieces
+        self._tape = tape = self._tape_rows(len(inputs))
+        self._states = states = self._state_rows(past + len(inputs))
         states[:past] = 0 if history is None else history[:, :pieces].reshape(past, -1)
         if sparse:
             gather(inputs, fused.weight, fused.bias, tape)
         else:
-            multiply(fused.projection(), inputs, fused.bias, tape)
-        self._call = (
-            *self._fixed,
-            first,
-            window.start,
-            past,
-            self._scratch_rows(pieces),
-            tape,
-            states,
-        )
-        fused.scans.forward(*self._call)
-        self._inputs, self._sparse = inputs, sparse
+            multiply(fused.projection, inputs, fused.bias, tape)
+        scratch = self._scratch_rows(pieces)
+        self._arguments = (*self._fixed, window.first, window.start, past, scratch, tape, states)
+        fused.scans.forward(*self._arguments)
         return states[past:]
 
     def history(self) -> np.ndarray:
         """[depth, pieces in the last step, a row of states]"""
-        *_, first, _, past, _, _, states = self._call
+        first, past = self._first, self._past
         steps = np.concatenate([np.arange(0, past, first[1]), past + first[:-1]])
-        return states[steps[-self._fused.depth :, None] + np.arange(first[-1] - first[-2])]
+        return self._states[steps[-self._fused.depth :, None] + np.arange(first[-1] - first[-2])]
 
     def errors(self) -> np.ndarray:
         """Zeros, in which the layer above writes the gradient at this one's output."""
-        *_, past, _, _, states = self._call
-        self._errors = self._error_rows(len(states))
+        self._errors = self._error_rows(len(self._states))
         self._errors.fill(0)
-        return self._errors[past:]
+        return self._errors[self._past :]
 
-    def backward(self, below: np.ndarray | None) -> np.ndarray | None:
+    def backward(self, below: np.ndarray) -> np.ndarray | None:
         """Adds to the gradients, and to the errors `below`. Returns any (flow penalty, terms)."""
-        fused, tape = self._fused, self._call[-2]
+        fused, tape = self._fused, self._tape
         assert fused.backward is not None
         assert fused.scans.backward is not None
-        steps = len(self._call[-6]) - 1
-        flow = np.zeros((steps, 2), np.float32) if fused.backward.flow else ZEROS
-        fused.scans.backward(*self._call, self._errors, flow)
+        flow = np.zeros((len(self._first), 2), np.float32) if fused.backward.flow else ZEROS
+        fused.scans.backward(*self._arguments, self._errors, flow)
         for left, right, gradient in self._outers:
             add_outer(tape[:, left:], tape[:, right:], gradient)
         if self._sparse:

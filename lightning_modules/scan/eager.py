@@ -34,13 +34,6 @@ class Scanned(Protocol):
         """After the backward pass, if the scan was watched."""
 
 
-class Scan(Protocol):
-    def __call__(
-        self, gates: Tensor, window: Window, history: Tensor | None, watch: bool
-    ) -> Scanned:
-        """Runs the cell over `gates` [rows, gates, size], from `history` (None: zeros)."""
-
-
 class EagerPass:
     def __init__(
         self, cell: Cell, gates: Tensor, window: Window, history: Tensor | None, watch: bool
@@ -48,7 +41,7 @@ class EagerPass:
         self._cell, self._gates = cell, gates
         sizes = np.diff(window.first).tolist()
         steps = window.start + torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-        self._time = steps[:, None].to(gates)
+        self._time = steps[:, None].to(gates, non_blocking=True)
         shape = (len(cell.states), cell.size)
         if history is None:
             history = gates.new_zeros(1, sizes[0], *shape).expand(cell.depth, -1, -1, -1)

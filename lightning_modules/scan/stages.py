@@ -30,7 +30,7 @@ def plan(outputs: Sequence[Node], known: Collection[Node]) -> Plan:
     needed = {node: ready[node] for node in outputs}
     users: dict[Node, set[int]] = {node: set() for node in nodes}
     stages = [Stage() for _ in range(max(ready.values()) + 1)]
-    crossing = []
+    crossing: list[Node] = []
     for node in reversed(made):
         if not _is_barrier(node):
             ready[node] = needed[node]

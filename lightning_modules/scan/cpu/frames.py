@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 from numba import float32, float64, int32, int64, uint8
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from lightning_modules.scan.cpu.jit import array, inlined, kernel
 from lightning_modules.scan.cpu.target import LANES
 from lightning_modules.scan.cpu.vectors import (
     load,
     load_within,
+    lowest_bit,
     nonzero_lanes,
     pointer,
     shift,
@@ -81,24 +81,37 @@ def _find_nonzero(row: Any, width: int, found: Any) -> int:
         for j in range(start, min(width, start + 64), LANES):
             bits |= nonzero_lanes(load(row, j)) << (j - start)
         while bits:
-            found[count] = start + trailing_zeros(bits)
+            found[count] = start + lowest_bit(bits)
             count += found[count] < width
             bits &= bits - 1
     return count
 
 
+@inlined
+def _found(source: Any, weight: np.ndarray, found: Any, i: int, count: int) -> tuple[Any, Any]:
+    """The i-th input that is on, and its row of weights. Past the last, zero and the first row."""
+    column = found[i] * (i < count)
+    return splat(source[column] * np.float32(i < count)), row_of(weight, column)
+
+
 @kernel(_MATRIX, _MATRIX, _MATRIX, _MATRIX)
 def gather(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, out: np.ndarray) -> None:
     """out = bias + inputs @ weight, reading only the weights of inputs that are on."""
-    found = np.empty(len(weight) + 1, np.int64)
+    room = np.zeros(len(weight) + 4, np.int64)
+    found = pointer(room)
     for row in range(len(inputs)):
         source, into, before = row_of(inputs, row), row_of(out, row), pointer(bias)
-        count = _find_nonzero(source, len(weight), pointer(found))
-        for j in range(0, weight.shape[1], LANES):
-            value = load(before, j)
-            for i in range(count):
-                value = value + load(row_of(weight, found[i]), j) * source[found[i]]
-            store(into, j, value)
+        count = _find_nonzero(source, len(weight), found)
+        # Four at a time, with idle ones at zero: a loop whose length varies is mispredicted.
+        for i in range(0, max(count, 1), 4):
+            a, weights_a = _found(source, weight, found, i, count)
+            b, weights_b = _found(source, weight, found, i + 1, count)
+            c, weights_c = _found(source, weight, found, i + 2, count)
+            d, weights_d = _found(source, weight, found, i + 3, count)
+            for j in range(0, weight.shape[1], LANES):
+                value = load(before, j) + load(weights_a, j) * a + load(weights_b, j) * b
+                store(into, j, value + load(weights_c, j) * c + load(weights_d, j) * d)
+            before = into
 
 
 @kernel(_MATRIX, _MATRIX, _MATRIX, _MATRIX)

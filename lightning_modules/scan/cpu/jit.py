@@ -25,7 +25,7 @@ from numba.core.serialize import dumps
 from lightning_modules.cache import cache_folder, write_atomically
 from lightning_modules.scan.cpu.target import CPU_NAME, FEATURES
 
-_OPTIONS = {"error_model": "numpy", "nogil": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parent
 _SOURCES = [*sorted(_PACKAGE.glob("*.py")), _PACKAGE.parents[1] / "batches.py"]
 _TOOLCHAIN = hashlib.sha256(
@@ -65,7 +65,7 @@ def kernel(*arguments: types.Type) -> Callable[[Callable], Callable]:
     """Compiles a function now, for these argument types only, so that no trial's clock sees it."""
 
     def compile_now(function: Callable) -> Callable:
-        dispatcher = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+        dispatcher = numba.njit(**_OPTIONS)(function)
         dispatcher._cache = _ContentCache(f"{function.__module__}.{function.__name__} {arguments}")
         dispatcher.compile(arguments)
         dispatcher.disable_compile()
@@ -78,7 +78,7 @@ def routine(*arguments: types.Type) -> Callable[[Callable], CFunc]:
     """Compiles a function that kernels call by its address, rather than each linking a copy."""
 
     def compile_now(function: Callable) -> CFunc:
-        compiled = CFunc(function, (arguments, types.void), locals={}, options=dict(_OPTIONS))
+        compiled: Any = CFunc(function, (arguments, types.void), {}, {"error_model": "numpy"})
         compiled._cache = _ContentCache(f"{function.__module__}.{function.__name__}")
         compiled.compile()
         return compiled
@@ -88,5 +88,4 @@ def routine(*arguments: types.Type) -> Callable[[Callable], CFunc]:
 
 def inlined(function: Callable) -> Callable:
     """A piece of a kernel, which Python cannot call."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(**options, **_OPTIONS)(function)
+    return numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(function)

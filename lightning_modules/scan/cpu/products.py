@@ -14,6 +14,7 @@ from lightning_modules.scan.cpu.jit import array, inlined, kernel, routine
 from lightning_modules.scan.cpu.target import LANES, TILE_ROWS, TILE_VECTORS, padded
 from lightning_modules.scan.cpu.tiles import tile, transpose
 from lightning_modules.scan.cpu.vectors import (
+    as_integers,
     floats,
     floats_at,
     instruction,
@@ -23,7 +24,6 @@ from lightning_modules.scan.cpu.vectors import (
     splat,
     store,
 )
-
 from lightning_modules.settings import MAX_WIDTH
 
 # A factor is described to kernels by these many integers: the routine that multiplies by it, its
@@ -47,7 +47,12 @@ def _panel(vectors_left: int) -> int:
 
 
 @routine(*_ROUTINE)
-def _dense(b, depth, vectors, b_row, rows, a, a_row, a_column, c, c_row, base, base_row):  # type: ignore[no-untyped-def]
+def _dense(
+    b: Any, depth: int, vectors: int, b_row: int,
+    rows: int, a: Any, a_row: int, a_column: int,
+    c: Any, c_row: int, base: Any, base_row: int,
+) -> None:  # fmt: skip
+    """c = base + a @ b"""
     for block in range(0, rows, _ROW_BLOCK):
         end = min(rows, block + _ROW_BLOCK)
         done = 0
@@ -66,8 +71,12 @@ def _dense(b, depth, vectors, b_row, rows, a, a_row, a_column, c, c_row, base, b
 
 
 @routine(*_ROUTINE)
-def _sparse(b, depth, vectors, count, rows, a, a_row, a_column, c, c_row, base, base_row):  # type: ignore[no-untyped-def]
-    """c = a @ b with the rows of `a` across the lanes. See `Factors.sparse` for b's layout."""
+def _sparse(
+    b: Any, depth: int, vectors: int, count: int,
+    rows: int, a: Any, a_row: int, a_column: int,
+    c: Any, c_row: int, base: Any, base_row: int,
+) -> None:  # fmt: skip
+    """c = a @ b with the rows of `a` across the lanes. See `Factors.recurrent` for b's layout."""
     room = np.empty((depth + 3 * LANES) * LANES, np.float32)
     sums = shift(pointer(room), -(room.ctypes.data // 4) % LANES)
     units = shift(sums, LANES * LANES)
@@ -81,10 +90,11 @@ def _sparse(b, depth, vectors, count, rows, a, a_row, a_column, c, c_row, base, 
             for lane in range(0, LANES, 4):
                 w = x = y = z = splat(0.0)
                 for _ in range(count):
-                    w = w + load(units, np.float32(entry[0]).view(np.int32)) * entry[4]
-                    x = x + load(units, np.float32(entry[1]).view(np.int32)) * entry[5]
-                    y = y + load(units, np.float32(entry[2]).view(np.int32)) * entry[6]
-                    z = z + load(units, np.float32(entry[3]).view(np.int32)) * entry[7]
+                    sources = as_integers(entry)
+                    w = w + load(units, sources[0]) * entry[4]
+                    x = x + load(units, sources[1]) * entry[5]
+                    y = y + load(units, sources[2]) * entry[6]
+                    z = z + load(units, sources[3]) * entry[7]
                     entry = shift(entry, 8)
                 store(sums, lane * LANES, w)
                 store(sums, (lane + 1) * LANES, x)
@@ -95,9 +105,25 @@ def _sparse(b, depth, vectors, count, rows, a, a_row, a_column, c, c_row, base, 
 
 @instruction(types.none)
 def _call(
-    builder, address, b, depth, vectors, b_row, rows, a, a_row, a_column, c, c_row, base, base_row
-):  # type: ignore[no-untyped-def]
-    values = [b, depth, vectors, b_row, rows, a, a_row, a_column, c, c_row, base, base_row]
+    builder: Any, address: Any,
+    b: Any, depth: int, vectors: int, b_row: int,
+    rows: int, a: Any, a_row: int, a_column: int,
+    c: Any, c_row: int, base: Any, base_row: int,
+) -> None:  # fmt: skip
+    values: list[Any] = [
+        b,
+        depth,
+        vectors,
+        b_row,
+        rows,
+        a,
+        a_row,
+        a_column,
+        c,
+        c_row,
+        base,
+        base_row,
+    ]
     kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
     builder.call(builder.inttoptr(address, kind.as_pointer()), values)
 
@@ -144,16 +170,17 @@ def _add_outer(dense: int, left: np.ndarray, right: np.ndarray, out: np.ndarray)
         )
 
 
+_DENSE = _dense.address
 _ONES = np.broadcast_to(np.float32(1), (2, 1))
 
 
 def add_outer(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     """out += left.T @ right, over the leading columns of each that `out` has room for."""
-    _add_outer(_dense.address, left, right, out)
+    _add_outer(_DENSE, left, right, out)
 
 
 def add_column_sums(rows: np.ndarray, out: np.ndarray) -> None:
-    _add_outer(_dense.address, _ONES, rows, out)
+    _add_outer(_DENSE, _ONES, rows, out)
 
 
 @kernel(array(int64, 2))
@@ -186,24 +213,28 @@ class Factors:
         self._kept: list[np.ndarray] = []  # kernels hold only their addresses
         self._jobs = np.zeros((0, 6), np.int64)
 
+    def in_place(self, weights: np.ndarray) -> np.ndarray:
+        self._kept.append(weights)
+        shape = len(weights), weights.shape[1] // LANES, weights.strides[0] // 4
+        return np.array([_DENSE, weights.ctypes.data, *shape])
+
     def dense(
         self, weights: np.ndarray, columns: int, *, transposed: bool, learned: bool
     ) -> np.ndarray:
         """For the first `columns` of padded `weights`. Learned ones are followed by `refresh`."""
         depth, columns = (columns, len(weights)) if transposed else (len(weights), columns)
         stride, vectors = weights.strides[0] // 4, padded(columns) // LANES
-        self._kept.append(weights)
         if not transposed and stride <= 8 * LANES:  # rows this short are as good as panels
-            return np.array([_dense.address, weights.ctypes.data, depth, vectors, stride])
+            return self.in_place(weights)
         panels = aligned(depth * padded(columns))
-        self._kept.append(panels)
+        self._kept += [weights, panels]
         job = np.array(
             [[weights.ctypes.data, stride, panels.ctypes.data, depth, columns, transposed]]
         )
         _pack(job)
         if learned:
             self._jobs = np.concatenate([self._jobs, job])
-        return np.array([_dense.address, panels.ctypes.data, depth, vectors, 0])
+        return np.array([_DENSE, panels.ctypes.data, depth, vectors, 0])
 
     def recurrent(self, weights: np.ndarray, *, transposed: bool, learned: bool) -> np.ndarray:
         """A square matrix. A frozen one that is mostly zeros is multiplied as sparse."""

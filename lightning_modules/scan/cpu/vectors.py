@@ -97,12 +97,14 @@ def _as_floats(builder: Any, loaded: Any) -> Any:
     return loaded if loaded.type == FLOATS else builder.uitofp(loaded, FLOATS)
 
 
-@intrinsic
-def pointer(context: Any, array: Any) -> Any:
+def _pointer(context: Any, array: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
 
     return types.CPointer(array.dtype)(array), lower
+
+
+pointer: Callable[..., Any] = intrinsic(_pointer)
 
 
 @instruction(floats)
@@ -113,6 +115,11 @@ def floats_at(builder: Any, address: Any) -> Any:
 @instruction(lambda pointer, count: pointer)
 def shift(builder: Any, pointer: Any, count: Any) -> Any:
     return builder.gep(pointer, [count])
+
+
+@instruction(types.CPointer(types.int32))
+def as_integers(builder: Any, pointer: Any) -> Any:
+    return builder.bitcast(pointer, INT32.as_pointer())
 
 
 @instruction(vector)
@@ -186,6 +193,11 @@ def nonzero_lanes(builder: Any, value: Any) -> Any:
     return builder.zext(builder.bitcast(lanes, ir.IntType(LANES)), INT64)
 
 
+@instruction(types.int64)
+def lowest_bit(builder: Any, bits: Any) -> Any:
+    return builder.cttz(bits, cgutils.true_bit)
+
+
 @instruction(vector)
 def where(builder: Any, condition: Any, yes: Any, no: Any) -> Any:
     holds = builder.fcmp_unordered("!=", condition, ir.Constant(FLOATS, None))
@@ -225,6 +237,7 @@ def exponent(builder: Any, value: Any) -> Any:
 def uniform(builder: Any, key: Any, position: Any) -> Any:
     """Draws in (0, 1) that depend only on a 64-bit key and each lane's position."""
     bits = builder.add(broadcast(builder, builder.trunc(position, INT32)), _LANE)
+    key = builder.mul(key, INT64(0x9E3779B97F4A7C15))  # so that near keys differ in both halves
     for half in (key, builder.lshr(key, INT64(32))):
         bits = builder.xor(bits, broadcast(builder, builder.trunc(half, INT32)))
         # Each half of the key is followed by MurmurHash3's finaliser.
