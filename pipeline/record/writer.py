@@ -4,6 +4,7 @@ import dataclasses
 import io
 import itertools
 import json
+import logging
 import os
 import time
 import uuid
@@ -34,6 +35,8 @@ from pipeline.record.reader import (
 from pipeline.results import Epoch, Result
 
 RESUME = "resume.bin"
+
+logging.getLogger("optuna.storages.journal").setLevel(logging.WARNING)  # it announces each study
 
 # Optuna's samplers pass over a FAIL and would return to where it happened, and they rank any
 # COMPLETE trial above every pruned one. So a diverged trial is PRUNED, with no value.

@@ -48,6 +48,7 @@ class Agenda:
             self._searching[search.id] = queue = self._queue(search, None)
             if not queue.todo and not queue.open:
                 self._open_confirm(search)
+        self._again = deque(sorted(self._again, key=lambda trial: trial.started))
 
     def _queue(self, search: SearchEntry, parent: Trial | None) -> _Queue:
         trials = self.record.trials_of(search, "confirm" if parent else "search")

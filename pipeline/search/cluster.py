@@ -14,8 +14,8 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 import ray
-from ray._private import node, ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._private import node, ray_constants, state, utils, worker
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
 from ray.job_config import JobConfig
 
@@ -32,7 +32,7 @@ _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",  # with statistics off, Ray still reports that fact
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, workers would ask a package index
-    "PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", ""),  # Ray sets it, and for good
+    "PYTHONBREAKPOINT": "",  # Ray sets it; listed here, it is put back afterwards
 }
 _PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too: the node's address is 127.0.0.1
@@ -62,7 +62,7 @@ class Cluster:
 
     def promised(self) -> list[Mapping[str, float]]:
         """The resources of each kind of node that an autoscaler may add."""
-        config = None if self.private else ray._private.state.state.get_cluster_config()
+        config = None if self.private else state.state.get_cluster_config()
         return (
             [dict(g.resources) for g in config.node_group_configs if g.max_count] if config else []
         )
@@ -108,12 +108,13 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """Ray's own messages would repeat, at length, what the study says about its trials."""
-    earlier = logging.root.manager.disable
-    logging.disable(logging.ERROR)
+    logger = logging.getLogger("ray")
+    earlier = logger.level
+    logger.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
-        logging.disable(earlier)
+        logger.setLevel(earlier)
 
 
 def _start(scratch: Path, forks: Path | None, stack: contextlib.ExitStack) -> None:
@@ -127,9 +128,7 @@ def _start(scratch: Path, forks: Path | None, stack: contextlib.ExitStack) -> No
         stack.enter_context(script)
     skipped: Any = dict.fromkeys(_UNWANTED, lambda *args, **options: None)
     # Told that the dashboard cannot be imported, Ray starts its node agent without the modules.
-    bare = mock.patch(
-        "ray._private.utils.get_dashboard_dependency_error", return_value=ImportError()
-    )
+    bare = mock.patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError())
     with uninterrupted(), mock.patch.multiple(node.Node, **skipped), bare:
         _init(
             "local",
@@ -181,7 +180,7 @@ class _Job(JobConfig):
 
     worker_path: list[str]
 
-    def _serialize(self) -> bytes:
+    def _serialize(self) -> Any:
         self._py_driver_sys_path = self.worker_path
         return super()._serialize()
 
@@ -190,7 +189,10 @@ def _init(address: str, worker_path: list[str], **options: Any) -> None:
     job = _Job()
     job.worker_path = worker_path
     # Ray's own handler would turn SIGTERM into an exit that skips the clean-up.
-    with mock.patch("ray._private.utils.set_sigterm_handler"):
+    no_handler = mock.patch.object(utils, "set_sigterm_handler")
+    # This thread prints the nodes' warnings whatever `log_to_driver` says.
+    no_warnings = mock.patch.object(worker, "listen_error_messages")
+    with no_handler, no_warnings:
         ray.init(address, job_config=job, log_to_driver=False, configure_logging=False, **options)
 
 

@@ -25,7 +25,7 @@ def adopt(
     Returns the planned searches and their data, each by its id in the record.
     """
     current = {search.key: search for search in record.searches.values() if not search.set_aside}
-    arms = sorted({search.arm for search in [*study.searches, *current.values()]})
+    arms = sorted({plan.arm for plan in study.searches} | {s.arm for s in current.values()})
     for arm in redo - set(arms):
         raise InputError(f"--redo {arm}: the study has no such arm. {suggestion(arm, arms)}")
 
@@ -113,8 +113,10 @@ def _changes(plan: Search, old: SearchEntry, new: SearchEntry) -> list[str]:
 
 
 def _has_results(record: Writer, search: SearchEntry) -> bool:
-    """A search that never finished an epoch has nothing that a change could make untrue."""
-    return any(trial.epochs for trial in record.trials.values() if trial.search_id == search.id)
+    """A search whose every trial failed has nothing that a change could make untrue."""
+    trials = record.trials_of(search, "search")
+    failed = any(trial.status == "failed" for trial in trials)
+    return any(t.status != "failed" and (t.epochs or not failed) for t in trials)
 
 
 def _refusal(record: Writer, refused: dict[str, list[str]]) -> str:

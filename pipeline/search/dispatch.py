@@ -155,10 +155,7 @@ class Dispatcher:
         else:
             message = f"Its worker {cause}, {ATTEMPTS} times over."
             memory = "memory" in cause
-            failure = Failure(
-                message=message, details=details, bad_input=False, out_of_memory=memory
-            )
-            self._fail(job, failure)
+            self._fail(job, Failure(message=message, details=details, out_of_memory=memory))
 
     def tick(self) -> None:
         """Called between any two events, and ten times a second when there are none."""
@@ -229,7 +226,7 @@ class Dispatcher:
         self._agenda.ended(trial, self._now - job.began)
         self._streak.ended(trial, own_fault=failure.out_of_memory)
         label = self._record.searches[trial.search_id].label
-        if failure.bad_input and not self._agenda.has_trained(trial):
+        if failure.bad_setting and not self._agenda.has_trained(trial):
             raise InputError(f"{label}: {failure.message}")
         text = f"A trial of {label} failed. {failure.message} (Details: {log})"
         self._listener.note(text, about=failure.message)

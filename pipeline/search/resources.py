@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
 from lightning_modules.errors import InputError
@@ -36,7 +36,7 @@ class Share:
         return _words(self.cpus, self.gpus)
 
 
-def choose(asked: Resources, devices: set[str], cluster: Cluster) -> Share:
+def choose(asked: Resources, devices: Set[str], cluster: Cluster) -> Share:
     """Settles `gpus: auto`, and refuses a share that no node has. `devices` are the arms'."""
     nodes = cluster.nodes() + cluster.promised()
     gpus = asked.gpus

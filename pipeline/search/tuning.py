@@ -127,6 +127,7 @@ class _Events(tune.Callback):
         self._dispatcher = dispatcher
 
     def on_trial_start(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
+        assert trial.temporary_state.ray_actor
         self._dispatcher.start(trial.trial_id, trial.temporary_state.ray_actor)
 
     def on_trial_result(
@@ -135,8 +136,7 @@ class _Events(tune.Callback):
         self._dispatcher.receive(trial.trial_id, result.pop(REPORT))  # or Tune would keep it
 
     def on_trial_error(self, iteration: int, trials: Any, trial: TuneTrial, **info: Any) -> None:
-        details = trial.get_error() or ""
-        text = str(details)
+        text = Path(trial.error_file).read_text(errors="replace") if trial.error_file else ""
         if OutOfMemoryError.__name__ in text or "low on memory" in text:
             cause = "was killed for lack of memory"
         elif "error raised in its creation task" in text or "RuntimeEnvSetupError" in text:

@@ -16,7 +16,7 @@ from typing import Any
 import ray
 from ray import tune
 
-from lightning_modules.errors import InputError
+from lightning_modules.errors import InputError, SettingError
 from lightning_modules.sequences import Dataset
 from lightning_modules.settings import Settings
 from pipeline.results import Epoch, Result
@@ -51,8 +51,8 @@ class Place:
 class Failure:
     message: str
     details: str  # the traceback
-    bad_input: bool
-    out_of_memory: bool
+    bad_setting: bool = False  # such as a budget too small for the data, which only torch can tell
+    out_of_memory: bool = False
 
 
 @dataclass(kw_only=True)
@@ -154,10 +154,9 @@ def _dataset(data: ray.ObjectRef, test: ray.ObjectRef | None) -> Dataset:
 
 
 def _failure(error: BaseException) -> Failure:
-    bad_input = isinstance(error, InputError)
     text = str(error).strip()
-    message = text if bad_input else f"{type(error).__name__}: {text}"
-    on_gpu = type(error).__name__ == "OutOfMemoryError" or "CUDA error: out of memory" in text
+    message = text if isinstance(error, InputError) else f"{type(error).__name__}: {text}"
+    on_gpu = "OutOfMemoryError" in message or "CUDA error: out of memory" in text
     on_cpu = isinstance(error, MemoryError) or "can't allocate memory" in text
     if on_gpu or on_cpu:
         where, share = ("GPU memory", "gpus") if on_gpu else ("memory", "cpus")
@@ -168,6 +167,6 @@ def _failure(error: BaseException) -> Failure:
     return Failure(
         message=message,
         details="".join(traceback.format_exception(error))[-8000:],
-        bad_input=bad_input,
+        bad_setting=isinstance(error, SettingError),
         out_of_memory=on_gpu or on_cpu,
     )
