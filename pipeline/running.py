@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pipeline.report import write_report
 from pipeline.search import Progress, check_workspace, run_study
 from pipeline.search.signals import interruptible
 from pipeline.study import Sets, Study, read_study
@@ -48,6 +49,9 @@ def run(
         copy.catching_up = not trained
         if not trained:
             out.note("Nothing is left to train.")
+        if trained or _report_is_stale(folder):
+            out.show("Writing the report")
+            write_report(folder, pdf=False)
     return folder
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import signal
 import sys
+import textwrap
 from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -21,10 +22,13 @@ def run(args: Namespace) -> int:
 
     from pipeline.cli.standings import print_next_commands, print_standings
     from pipeline.record import Record
+    from pipeline.report.findings import findings
 
     record = Record(folder)
     say()
     standings = print_standings(record)
+    for title, finding in findings(record):
+        say("\n" + textwrap.fill(f"{title}: {finding}", 100, break_on_hyphens=False))
     print_next_commands(record, standings)
     lost = [s for s in standings if s.search.planned and s.valid_nll is None]
     unconfirmed = [s for s in standings if s.search.planned and s.failed and not s.seeds]

@@ -10,6 +10,7 @@ from pipeline.record import Record
 from pipeline.record.entries import digest
 from pipeline.tracking.runs import Run
 from pipeline.tracking.store import artifact_root, describe_error, open_store
+from pipeline.tracking.view import EXPERIMENT_TAGS
 
 # isort: split
 from mlflow import entities
@@ -75,10 +76,14 @@ class Experiment:
         for candidate in name, f"{name} ({self._study_id[:8]})":
             found = self._client.get_experiment_by_name(candidate)
             if found is None:
-                tags = {"mlflow.experimentKind": "custom_model_development"}
-                return self._client.create_experiment(candidate, artifact_root(workspace), tags)
+                location = artifact_root(workspace)
+                found = self._client.get_experiment(
+                    self._client.create_experiment(candidate, location, EXPERIMENT_TAGS)
+                )
             if found.lifecycle_stage == "active" or any(self._search(found.experiment_id)):
                 break
+        for key in EXPERIMENT_TAGS.keys() - found.tags.keys():  # if someone else created it
+            self._client.set_experiment_tag(found.experiment_id, key, EXPERIMENT_TAGS[key])
         return found.experiment_id
 
     def _search(self, experiment_id: str) -> Iterator[entities.Run]:

@@ -142,15 +142,16 @@ def search_run(
         if list(record.searches).index(search.id) < _REPORT_COPIES:
             files += [record.folder / "report.html", record.folder / "trials.csv"]
     space = {k: v for k, v in search.description.items() if isinstance(v, dict)}
-    tags = {"superseded": search.set_aside, "best_trial": winner and winner.id}
+    tags = _shared_tags(record, search, trials[0])
+    tags |= {"superseded": search.set_aside, "best_trial": winner and winner.id}
     return Run(
         key=search.id,
-        name=search.label,
+        name=" ".join(filter(None, [search.arm, tags["at"], "on", search.data])),
         status=status,
         started=trials[0].started,
         ended=max(trial.ended or trial.started for trial in trials),
         params=_texts({f"space.{key}": value for key, value in space.items()}),
-        tags=_texts(_shared_tags(record, search, trials[0]) | tags),
+        tags=_texts(tags),
         figures=_known(figures),
         artifacts={file.name: file for file in files if file.exists()},
     )

@@ -20,6 +20,7 @@ from pipeline.tracking.environment import (
     without_passwords,
 )
 from pipeline.tracking.ledger import Ledger
+from pipeline.tracking.view import link
 from pipeline.workspace import (
     DATABASE,
     DEFAULT_WORKSPACE,
@@ -78,6 +79,7 @@ def ui(workspace: PathLike = DEFAULT_WORKSPACE, *, port: int | None = None) -> U
     settings = {
         "MLFLOW_BACKEND_STORE_URI": store_uri(workspace),  # not an argument, which others can read
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # a dozen processes that nothing here uses
+        "MLFLOW_ENABLE_AI_GATEWAY": "false",
         "PYTHONSAFEPATH": "1",
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
@@ -131,7 +133,7 @@ def _catch_up(workspace: Path, address: str) -> dict[str, str]:
             note(f"MLflow may be behind on {folder}: {problem}")
         if experiment := Ledger.read(folder).experiment:
             name = LOCAL_TRIALS if folder.parent.name == LOCAL_TRIALS else folder.name
-            links[name] = f"{address}/#/experiments/{experiment}/runs?workflowType=machine_learning"
+            links[name] = link(address, experiment)
         if problem and server_address():
             break
     return links
