@@ -124,6 +124,8 @@ class SequenceModel(LightningModule):
         """A frozen net's states never change, so they are computed once if they fit in memory."""
         if not self.network.frozen or isinstance(split, FreshSequences) or split.scored:
             return split
+        if self.settings.direct:
+            return split
         fits = 4 * len(split.targets) * self.network.size <= _RESERVOIR_CACHE_BYTES
         return self.engine.reservoir_states(split) if fits else split
 
@@ -144,7 +146,8 @@ class SequenceModel(LightningModule):
         self._updates.append(_as_table(updates))
 
     def validation_step(self, split: str, index: int) -> None:
-        self.validation = self.score(self._splits[split])
+        with self.engine.average.in_place():
+            self.validation = self.score(self._splits[split])
         if not self.trainer.barebones:
             self.log("valid_nll", self.validation.nll, batch_size=1)
 

@@ -35,17 +35,21 @@ class Network(nn.Module):
     """Holds the weights, which are unset until `initialise`. An engine runs them."""
 
     def __init__(
-        self, build: Callable[[int], Cell], size: int, layers: int, layout: Layout
+        self, build: Callable[[int], Cell], size: int, settings: Settings, layout: Layout
     ) -> None:
         super().__init__()
         self.size = size
         self.layout = layout
         self.head = head_for(layout)
         self.stack = nn.ModuleList(
-            Layer(size if index else layout.inputs, build(size)) for index in range(layers)
+            Layer(size if index else layout.inputs, build(size)) for index in range(settings.layers)
         )
         self.weight = nn.Parameter(torch.empty(size, self.head.outputs))
         self.bias = nn.Parameter(torch.zeros(self.head.outputs))
+        # The read-out may also hear the frame's input, past the layers.
+        self.direct = (
+            nn.Parameter(torch.zeros(layout.inputs, self.head.outputs)) if settings.direct else None
+        )
 
     @property
     def layers(self) -> list[Layer]:
@@ -63,6 +67,10 @@ class Network(nn.Module):
             for index, layer in enumerate(self.layers)
             for name, mask in layer.cell.masks.items()
         }
+
+    def read_out(self, states: Tensor, inputs: Tensor) -> Tensor:
+        outputs = torch.addmm(self.bias, states, self.weight)
+        return outputs if self.direct is None else outputs.addmm(inputs, self.direct)
 
     @torch.no_grad()
     def initialise(self, targets: Tensor | None) -> None:
@@ -94,14 +102,15 @@ def build_network(settings: Settings, layout: Layout, cell_source: str | None) -
     build = cell_builder(settings.cell, cell_source)
 
     def at(size: int) -> Network:
-        return Network(build, size, settings.layers, layout)
+        return Network(build, size, settings, layout)
 
     def stored(size: int) -> int:
         # From one cell, so that a net too large for memory is refused without being built.
         cell = build(size)
         inputs = layout.inputs + (settings.layers - 1) * size
         own = settings.layers * sum(parameter.numel() for parameter in cell.parameters())
-        return own + size * (inputs * len(cell.gates) + head_for(layout).outputs)
+        heard = size + settings.direct * layout.inputs
+        return own + size * inputs * len(cell.gates) + heard * head_for(layout).outputs
 
     def too_large(size: int) -> bool:
         return size > MAX_WIDTH or stored(size) > MAX_PARAMETERS

@@ -28,7 +28,7 @@ def _run(
 ) -> tuple:
     network.eval()
     passes = run_layers(network, eager_scans(network), inputs, rows, histories, watch=watch)
-    return passes[-1].output @ network.weight + network.bias, passes
+    return network.read_out(passes[-1].output, inputs), passes
 
 
 @torch.no_grad()

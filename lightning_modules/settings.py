@@ -18,6 +18,7 @@ class Settings(Checked):
     hidden_size: int | None = bounded(None, at_least=1, at_most=MAX_WIDTH)
     parameter_budget: int | None = bounded(None, at_least=1, at_most=MAX_PARAMETERS)
     layers: int = bounded(1, at_least=1, at_most=64)
+    direct: bool = False
     epochs: int = bounded(100, at_least=1, at_most=1_000_000)
     patience: int | None = bounded(20, at_least=1)
     batch_size: int = bounded(8, at_least=1, at_most=65_536)
@@ -34,6 +35,7 @@ class Settings(Checked):
     weight_noise: float = bounded(0.0, at_least=0)
     dropout: float = bounded(0.0, at_least=0, below=1)
     input_dropout: float = bounded(0.0, at_least=0, below=1)
+    weight_average: float = bounded(0.0, at_least=0, below=1)
     augment_semitones: int = bounded(0, at_least=0, at_most=24)
     device: Literal["auto", "cpu", "cuda"] = "auto"
 

@@ -1,6 +1,8 @@
 """All trainable weights in one buffer, so that noise, clipping and an update are one pass each."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -42,3 +44,31 @@ class FlatWeights:
     def view(self, buffer: Tensor, parameter: Tensor) -> Tensor:
         whole = self.padded_view(buffer, parameter)
         return whole[..., : parameter.shape[-1]] if parameter.dim() else whole[0]
+
+
+class WeightAverage:
+    """An exponential moving average of flat weights over updates. A decay of 0 turns it off."""
+
+    def __init__(self, values: Tensor, decay: float) -> None:
+        self._values, self._decay = values, decay
+        self.mean = values.clone() if decay else values[:0].clone()
+        self.updates = 0
+
+    def follow(self) -> None:
+        if self._decay:
+            self.updates += 1
+            # Normalised as Adam's moments are, so that the initial weights are no part of it.
+            self.mean.lerp_(self._values, (1 - self._decay) / (1 - self._decay**self.updates))
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        """The network has the averaged weights meanwhile."""
+        if not self._decay:
+            yield
+            return
+        latest = self._values.clone()
+        self._values.copy_(self.mean)
+        try:
+            yield
+        finally:
+            self._values.copy_(latest)

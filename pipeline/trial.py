@@ -123,7 +123,8 @@ class _Progress(Callback):
         )
         self._add(epoch)
         if self.best is epoch:
-            self.best_weights = weights_of(model)
+            with model.engine.average.in_place():
+                self.best_weights = weights_of(model)
         goes_on = self._on_epoch is None or self._on_epoch(epoch, self._state)
         if not goes_on and self.status is None:
             self.status = "pruned"
@@ -153,6 +154,7 @@ class _Progress(Callback):
                 "best_weights": self.best_weights,
                 "moments": optimizer.moments,
                 "steps": optimizer.steps,
+                "average": self._model.engine.average.mean,
             }
         )
 
@@ -167,6 +169,8 @@ class _Progress(Callback):
         model.load_state_dict(stored["weights"])
         model.engine.optimizer.moments.copy_(stored["moments"])
         model.engine.optimizer.steps.copy_(stored["steps"])
+        model.engine.average.mean.copy_(stored["average"])
+        model.engine.average.updates = self.history[-1].updates
 
 
 def _solved(epoch: Epoch) -> bool:

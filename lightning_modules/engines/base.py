@@ -13,7 +13,7 @@ from lightning_modules.gradients import Optimizer
 from lightning_modules.network import Network
 from lightning_modules.sequences import ReservoirStates, Sequences
 from lightning_modules.settings import Settings
-from lightning_modules.weights import FlatWeights
+from lightning_modules.weights import FlatWeights, WeightAverage
 
 
 class Cut(NamedTuple):
@@ -62,6 +62,7 @@ class Engine(ABC):
         self.network, self.settings = network, settings
         self.weights = FlatWeights(network)
         self.optimizer = Optimizer(settings, self.weights.values)
+        self.average = WeightAverage(self.weights.values, settings.weight_average)
         self.flow_weight = 0.0 if network.frozen else settings.flow_weight  # before any decay
         self._depth = len(network.layers)
 
@@ -117,6 +118,7 @@ class Engine(ABC):
                 self.perturb()
                 losses = self.backpropagate(cuts, frames, flow_weight)
                 updates.append(Update(frames, *losses, *self.update(rate)))
+                self.average.follow()
             else:
                 self.spread(self.top_states, cuts)
         return updates

@@ -59,6 +59,7 @@ class FusedEngine(Engine):
             if network.frozen
             else self._factors.dense(weight, outputs, transposed=True, learned=True),
             values(network.bias),
+            None if network.direct is None else values(network.direct),
         )
         self._lanes = [
             Lane(network, settings, layers, readout, (self._view(own[0]), self._view(own[-1])))

@@ -11,7 +11,7 @@ from lightning_modules.engines.fused_head import fuse_head
 from lightning_modules.engines.fused_layer import FusedLayer, LayerPass, View
 from lightning_modules.network import Network
 from lightning_modules.scan.cpu.buffers import Rows
-from lightning_modules.scan.cpu.frames import drop_out, expand
+from lightning_modules.scan.cpu.frames import drop_out, expand, gather, scatter
 from lightning_modules.scan.cpu.products import ZEROS, add_column_sums, add_outer, multiply
 from lightning_modules.sequences import ReservoirStates
 from lightning_modules.settings import Settings
@@ -24,6 +24,7 @@ class Readout(NamedTuple):
     factor: np.ndarray
     transposed: np.ndarray | None  # None if no layer learns
     bias: np.ndarray
+    direct: np.ndarray | None
 
 
 class Lane:
@@ -40,6 +41,7 @@ class Lane:
         self._passes = [LayerPass(layer, *gradients) for layer in layers]
         self._readout, self._head = readout, fuse_head(network.head)
         self._weight, self._bias = gradients[0](network.weight), gradients[0](network.bias)
+        self._direct = None if network.direct is None else gradients[0](network.direct)
         self._inputs, self._targets = Rows(self._layout.inputs), Rows(self._layout.outputs)
         self._outputs, self._errors = Rows(network.head.outputs), Rows(network.head.outputs)
         self._reservoir, self._scored_errors = Rows(self._size), Rows(self._size)
@@ -57,6 +59,8 @@ class Lane:
         if training and self._settings.input_dropout:
             key = self.random.getrandbits(63)
             drop_out(rows, self._layout.inputs, self._settings.input_dropout, key, rows)
+        if self._direct is not None:
+            self._heard = self._scored(rows, cut)
         continues = cut.continues
         for index, layer in enumerate(self._passes):
             rows = layer.forward(
@@ -72,7 +76,7 @@ class Lane:
         """The scored rows' NLL, outputs and targets."""
         top = self._scored(self.top_states(cut), cut)
         nll = np.empty((len(top), 1), np.float32)
-        outputs, targets, _ = self._predict(top, cut, cut.window.targets, 0.0, nll)
+        outputs, targets, _ = self._predict(top, cut, slice(None), 0.0, nll)
         return nll[:, 0], outputs, targets
 
     def backpropagate(self, cut: Cut, scale: float) -> tuple[float, float, float]:
@@ -86,10 +90,12 @@ class Lane:
         nll = np.empty((len(top), 1), np.float32)
         for start in range(0, len(top), _HEAD_ROWS):
             rows = slice(start, start + _HEAD_ROWS)
-            block = top[rows]
-            _, _, output_errors = self._predict(block, cut, places[:, rows], scale, nll[rows])
-            add_outer(block, output_errors, self._weight)
-            add_column_sums(output_errors, self._bias)
+            _, _, output_errors = self._predict(top, cut, rows, scale, nll)
+            add_outer(top[rows], output_errors, self._weight)
+            if self._direct is None:
+                add_column_sums(output_errors, self._bias)
+            else:
+                scatter(self._heard[rows], output_errors, self._direct, self._bias)
             if transposed is not None:
                 multiply(transposed, output_errors, ZEROS, top_errors[rows])
         total = float(nll.sum(dtype=np.float64))
@@ -118,11 +124,15 @@ class Lane:
         return top if cut.batch.sequences.scored is None else top[cut.window.targets[2]]
 
     def _predict(
-        self, top: np.ndarray, cut: Cut, places: np.ndarray, scale: float, nll: np.ndarray
+        self, top: np.ndarray, cut: Cut, block: slice, scale: float, nll: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rows = len(top)
+        top, readout = top[block], self._readout
+        rows, base = len(top), readout.bias
         outputs, targets, errors = self._outputs(rows), self._targets(rows), self._errors(rows)
-        expand(cut.batch.sequences.targets, places, cut.batch.shifts, targets)
-        multiply(self._readout.factor, top, self._readout.bias, outputs)
-        self._head(outputs, targets, scale, nll, errors)
+        expand(cut.batch.sequences.targets, cut.window.targets[:, block], cut.batch.shifts, targets)
+        if readout.direct is not None:
+            gather(self._heard[block], readout.direct, base, outputs)
+            base = outputs
+        multiply(readout.factor, top, base, outputs)
+        self._head(outputs, targets, scale, nll[block], errors)
         return outputs, targets, errors

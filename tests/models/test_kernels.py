@@ -82,6 +82,14 @@ def test_other_heads(kind, inputs, outputs, scored):
     check(make_model("gru", data, flow_weight=1.0), data.train)
 
 
+@pytest.mark.parametrize("cell", ["gru", "esn"])
+@pytest.mark.parametrize(
+    "data", [dataset(lengths=[600, 3]), dataset("categorical", 6, 4, scored=1)]
+)
+def test_the_direct_path(cell, data):
+    check(make_model(cell, data, direct=True), data.train)
+
+
 def test_more_frames_than_any_block():
     data = dataset(lengths=[700, 300, 20])
     check(make_model("gru", data, hidden_size=150), data.train)

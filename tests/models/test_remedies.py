@@ -104,6 +104,17 @@ def test_masked_weights_stay_zero_and_noise_is_taken_off(scan, cell):
 
 
 @SCANS
+def test_the_weight_average_is_a_normalised_exponential_mean(scan):
+    engine, seen = make_model("tanh", scan=scan, weight_average=0.5).engine, []
+    for _ in range(3):
+        engine.train(BATCH, 0.1, 0)
+        seen.append(engine.weights.values.clone())
+    with engine.average.in_place():
+        assert_close(engine.weights.values, (seen[0] + 2 * seen[1] + 4 * seen[2]) / 7)
+    assert torch.equal(engine.weights.values, seen[2])
+
+
+@SCANS
 def test_the_regulariser_equals_its_formula(scan):
     model = make_model("tanh", scan=scan, flow_weight=2.0)
     w = {name: p.detach().double().numpy() for name, p in model.network.named_parameters()}

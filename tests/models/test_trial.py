@@ -49,6 +49,7 @@ CHANGES = {
     "hidden_size": ({}, 13),
     "parameter_budget": ({"hidden_size": None}, 5000),
     "layers": ({}, 2),
+    "direct": ({}, True),
     "epochs": ({}, 4),
     "patience": ({"epochs": 30, "learning_rate": 0.1}, 1),
     "batch_size": ({}, 3),
@@ -65,6 +66,7 @@ CHANGES = {
     "weight_noise": ({}, 0.1),
     "dropout": ({}, 0.3),
     "input_dropout": ({}, 0.3),
+    "weight_average": ({}, 0.9),
     "augment_semitones": ({}, 2),
 }
 OPTION_CHANGES = {
@@ -102,6 +104,7 @@ def test_every_cell_option_acts(cell, name):
 
 NOISY = {"weight_noise": 0.05, "dropout": 0.2, "input_dropout": 0.1, "augment_semitones": 2}
 NOISY |= {"flow_weight": 1.0, "flow_decay": 0.7, "schedule": "cosine", "epochs": 5}
+NOISY |= {"direct": True, "weight_average": 0.8}
 
 
 @pytest.mark.parametrize("scan", ["numba", "eager"])
@@ -142,8 +145,9 @@ def test_a_reservoir_runs_once_and_to_the_same_end(monkeypatch):
     )
 
 
-def test_the_best_epoch_is_reported_and_kept(tmp_path):
-    result = trial({"epochs": 40, "patience": 4, "learning_rate": 0.05}, assess=True)
+@pytest.mark.parametrize("extra", [{}, {"weight_average": 0.7, "direct": True}])
+def test_the_best_epoch_is_reported_and_kept(extra, tmp_path):
+    result = trial({"epochs": 40, "patience": 4, "learning_rate": 0.05, **extra}, assess=True)
     nlls = [epoch.valid_nll for epoch in result.history]
     assert (result.valid_nll, result.best_epoch) == (min(nlls), np.argmin(nlls) + 1)
     assert len(nlls) == result.best_epoch + 4 < 40

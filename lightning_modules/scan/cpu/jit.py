@@ -88,4 +88,5 @@ def routine(*arguments: types.Type) -> Callable[[Callable], CFunc]:
 
 def inlined(function: Callable) -> Callable:
     """A piece of a kernel, which Python cannot call."""
-    return numba.njit(**_OPTIONS | {"forceinline": True, "no_cpython_wrapper": True})(function)
+    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+    return numba.njit(**options)(function)
