@@ -169,7 +169,10 @@ def _knock(address: str) -> None:
         parts = urlsplit(f"//{address}")
         if not parts.hostname or not parts.port:
             raise ValueError("it must be HOST:PORT")
-        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+        with socket.create_connection((parts.hostname, parts.port), timeout=10) as head:
+            head.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")  # how gRPC says hello
+            if head.recv(5) == b"HTTP/":
+                raise ValueError("that is a web port, such as the dashboard's. Try port 6379")
     except (OSError, ValueError) as error:
         raise InputError(f"No Ray cluster answers at {address}: {error}") from None
 

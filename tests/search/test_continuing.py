@@ -4,6 +4,8 @@ import contextlib
 import math
 import re
 import socket
+import socketserver
+import threading
 from collections import Counter
 
 import pytest
@@ -257,4 +259,17 @@ def test_a_wrong_address_is_said_at_once(desk, address):
         unused.bind(("127.0.0.1", 0))
         address = address.format(closed=unused.getsockname()[1])
         with pytest.raises(InputError, match=re.escape(address)):
+            run_study(read_study(desk.root / "study.yaml"), desk.folder, address=address)
+
+
+def test_a_dashboards_port_is_said_at_once(desk):
+    class Dashboard(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.rfile.readline()
+            self.wfile.write(b"HTTP/1.0 400 Bad Request\r\n\r\n")
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Dashboard) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        address = "{}:{}".format(*server.server_address)
+        with pytest.raises(InputError, match="dashboard"):
             run_study(read_study(desk.root / "study.yaml"), desk.folder, address=address)
