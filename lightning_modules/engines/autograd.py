@@ -1,7 +1,9 @@
 """Runs a network in torch, on any device and dtype, around whichever scan it is given."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,10 +13,37 @@ from torch.nn.functional import dropout
 
 from lightning_modules.batches import Window
 from lightning_modules.engines.base import Cut, Engine
-from lightning_modules.network import Network
-from lightning_modules.scan.eager import EagerPass, Scan, Scanned
+from lightning_modules.network import Layer, Network
+from lightning_modules.scan.eager import EagerPass, Scanned
 from lightning_modules.sequences import ReservoirStates, Sequences
 from lightning_modules.settings import Settings
+
+
+class Scan(Protocol):
+    def __call__(
+        self, inputs: Tensor, window: Window, history: Tensor | None, watch: bool
+    ) -> Scanned:
+        """Runs one layer over `inputs` [rows, inputs], from `history` (None: zeros)."""
+
+
+def send(array: np.ndarray, device: torch.device) -> Tensor:
+    """Does not wait for the device, as a copy from memory that is not pinned may."""
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Keeps float32 products from TF32, which is cuDNN's default and costs three digits."""
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.rnn]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
 
 
 def dense_frames(frames: Tensor, width: int, dtype: torch.dtype) -> Tensor:
@@ -36,14 +65,17 @@ def run_layers(
 ) -> list[Scanned]:
     """Each layer's pass, with dropout at `rate` between layers."""
     passes: list[Scanned] = []
-    for layer, scan, history in zip(network.layers, scans, histories, strict=True):
+    for _, scan, history in zip(network.layers, scans, histories, strict=True):
         below = dropout(passes[-1].output, rate, rate > 0) if passes else inputs
-        passes.append(scan(layer(below), window, history, watch))
+        passes.append(scan(below, window, history, watch))
     return passes
 
 
 def eager_scans(network: Network) -> list[Scan]:
-    return [functools.partial(EagerPass, layer.cell) for layer in network.layers]
+    def scan(layer: Layer, inputs: Tensor, *rest: Any) -> Scanned:
+        return EagerPass(layer.cell, layer(inputs), *rest)
+
+    return [functools.partial(scan, layer) for layer in network.layers]
 
 
 class AutogradEngine(Engine):
@@ -59,7 +91,9 @@ class AutogradEngine(Engine):
         self.scans = scans or eager_scans(network)
         self._clean = self.weights.values
         flat = self.weights
-        self._slots = {id(p): flat.view(flat.gradient, p) for p in flat.parameters}
+        # Where the parameters' entries lie in the flat buffers, so that one call fills them all.
+        entries = torch.arange(len(flat.values), device=flat.values.device)
+        self._entries = torch.cat([flat.view(entries, p).flatten() for p in flat.parameters])
         self._resident: WeakKeyDictionary[Sequences, list[Tensor]] = WeakKeyDictionary()
 
     def seed(self, seed: int) -> None:
@@ -73,31 +107,37 @@ class AutogradEngine(Engine):
                 torch.randn_like(values), self.weights.free, value=self.settings.weight_noise
             )
 
+    @full_precision()
     def backpropagate(
         self, cuts: Sequence[Cut], frames: int, flow_weight: float
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, Tensor | float]:
         (cut,) = cuts
-        top, targets, passes = self.forward(cut, training=True, watch=flow_weight > 0)
-        nll = self.network.head.nll(self._read_out(top, cut), targets).sum()
-        (nll / frames).backward()
-        gradients = {id(p): p.grad for p in self.weights.parameters if p.grad is not None}
-        self.network.zero_grad()
-        penalty = torch.zeros_like(nll)
+        top, inputs, targets, passes = self.forward(cut, training=True, watch=flow_weight > 0)
+        nll = self._send_back(self._read_out(top, inputs, cut), targets, frames)
+        gradients = {}
+        for p in self.weights.parameters:
+            gradients[id(p)], p.grad = torch.zeros_like(p) if p.grad is None else p.grad, None
+        penalty = nll * 0 if self.flow_weight else 0.0  # all of a trial's are of one type
         if flow_weight > 0 and passes:
             flows = [scanned.flow() for scanned in passes]
             terms = torch.stack([flow.terms for flow in flows]).sum().clamp(min=1)
             penalty = torch.stack([flow.penalty for flow in flows]).sum() / terms
             for matrix, gradient in (pair for flow in flows for pair in flow.gradients):
-                if id(matrix) in gradients:
-                    gradients[id(matrix)].addcdiv_(gradient, terms, value=flow_weight)
-        torch._foreach_copy_([self._slots[key] for key in gradients], list(gradients.values()))
-        return nll.detach(), penalty
+                gradients[id(matrix)].addcdiv_(gradient, terms, value=flow_weight)
+        joined = torch.cat([gradient.flatten() for gradient in gradients.values()])
+        self.weights.gradient.index_copy_(0, self._entries, joined)
+        return nll, penalty
+
+    def _send_back(self, outputs: Tensor, targets: Tensor, frames: int) -> Tensor:
+        """Back-propagates the NLL over `frames`, and returns its sum."""
+        nll = self.network.head.nll(outputs, targets).sum()
+        (nll / frames).backward()
+        return nll.detach()
 
     @torch.no_grad()
     def update(self, rate: float) -> tuple[Tensor, Tensor]:
         weights, optimizer = self.weights, self.optimizer
         gradient = weights.gradient.where(weights.free, 0)
-        weights.gradient.zero_()
         # In float64, so that a huge gradient is clipped rather than taken for an infinite one.
         norm = torch.linalg.vector_norm(gradient, dtype=torch.float64)
         finite = norm.isfinite()
@@ -112,57 +152,64 @@ class AutogradEngine(Engine):
         return norm, torch.linalg.vector_norm(gradient, torch.inf)
 
     @torch.no_grad()
+    @full_precision()
     def evaluate(self, cut: Cut, lane: int) -> tuple[np.ndarray, Tensor, Tensor]:
-        top, targets, _ = self.forward(cut)
-        outputs = self._read_out(top, cut)
+        top, inputs, targets, _ = self.forward(cut)
+        outputs = self._read_out(top, inputs, cut)
         return self.network.head.nll(outputs, targets)[:, 0].cpu().numpy(), outputs, targets
 
     @torch.no_grad()
+    @full_precision()
     def top_states(self, cut: Cut, lane: int) -> np.ndarray:
         return self.forward(cut)[0].cpu().numpy()
 
     def forward(
         self, cut: Cut, *, training: bool = False, watch: bool = False
-    ) -> tuple[Tensor, Tensor, list[Scanned]]:
-        """The read-out's inputs for all rows, the scored rows' targets, and each layer's pass."""
+    ) -> tuple[Tensor, Tensor, Tensor, list[Scanned]]:
+        """All rows' top states and inputs, the scored rows' targets, and each layer's pass."""
         network, settings, sequences = self.network, self.settings, cut.batch.sequences
-        network.train(training)
+        if network.training != training:
+            network.train(training)
         rate = settings.dropout * training
         inputs, targets = self._on_device(sequences)
-        top = self._rows(inputs, cut.window.inputs, cut, network.layout.inputs)
+        places = cut.window.inputs, cut.window.targets
+        sent = send(np.concatenate([rows[0] for rows in places]), inputs.device)
+        frames = sent.split([rows.shape[1] for rows in places])
+        top = inputs = self._rows(inputs[frames[0]], cut, places[0][1], network.layout.inputs)
         passes: list[Scanned] = []
         if not isinstance(sequences, ReservoirStates):
-            top = dropout(top, settings.input_dropout, training)
+            inputs = dropout(inputs, settings.input_dropout, training)
             passes = run_layers(
-                network, self.scans, top, cut.window, cut.histories, rate=rate, watch=watch
+                network, self.scans, inputs, cut.window, cut.histories, rate=rate, watch=watch
             )
             if cut.continues:
                 cut.histories[:] = [scanned.history() for scanned in passes]
             top = passes[-1].output
-        scored = self._rows(targets, cut.window.targets, cut, network.layout.outputs)
-        return dropout(top, rate, training), scored, passes
+        targets = self._rows(targets[frames[1]], cut, places[1][1], network.layout.outputs)
+        return dropout(top, rate, training), inputs, targets, passes
 
-    def _read_out(self, top: Tensor, cut: Cut) -> Tensor:
+    def _read_out(self, top: Tensor, inputs: Tensor, cut: Cut) -> Tensor:
         if cut.batch.sequences.scored is not None:
-            top = top[self._send(cut.window.targets[2])]
-        return torch.addmm(self.network.bias, top, self.network.weight)
+            rows = send(cut.window.targets[2], top.device)
+            top, inputs = top.index_select(0, rows), inputs.index_select(0, rows)
+        return self.network.read_out(top, inputs)
 
     def _on_device(self, sequences: Sequences) -> list[Tensor]:
+        """The inputs and the targets. Frame -1, which pieces without inputs start on, is blank."""
         if sequences not in self._resident:
-            arrays = [a for a in (sequences.inputs, sequences.targets) if a is not None]
-            tensors = [torch.tensor(a, device=self.weights.values.device) for a in arrays]
-            self._resident[sequences] = [tensors[0], tensors[-1]]
+            device, targets = self.weights.values.device, sequences.targets
+            if sequences.inputs is None:
+                blank = np.full_like(targets[:1], -1 if targets.ndim == 1 else 0)
+                tensors = [torch.from_numpy(np.concatenate([targets, blank])).to(device)] * 2
+            else:
+                tensors = [torch.tensor(a, device=device) for a in (sequences.inputs, targets)]
+            self._resident[sequences] = tensors
         return self._resident[sequences]
 
-    def _rows(self, frames: Tensor, places: np.ndarray, cut: Cut, width: int) -> Tensor:
-        index = self._send(places[0])
-        rows = dense_frames(frames[index], width, self.weights.values.dtype)
+    def _rows(self, frames: Tensor, cut: Cut, members: np.ndarray, width: int) -> Tensor:
+        rows = dense_frames(frames, width, self.weights.values.dtype)
         if cut.batch.shifts.any():
-            shifts = self._send(cut.batch.shifts[places[1]])
-            rows = rows.gather(
-                1, (torch.arange(width, device=rows.device) - shifts[:, None]) % width
-            )
-        return rows.where(index[:, None] >= 0, 0) if (places[0] < 0).any() else rows
-
-    def _send(self, indices: np.ndarray) -> Tensor:
-        return torch.from_numpy(indices).to(self.weights.values.device, non_blocking=True)
+            shifts = send(cut.batch.shifts[members], rows.device)
+            keys = torch.arange(width, device=rows.device)
+            rows = rows.gather(1, (keys - shifts[:, None]) % width)
+        return rows
