@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from lightning_modules.errors import SettingError
 from pipeline.record import Trial
 from pipeline.report.contests import Contest, Entrant
-from pipeline.report.findings import counted
+from pipeline.report.wording import counted, number
 from pipeline.study import dotted
 from pipeline.study.space import build
 
@@ -62,7 +62,7 @@ def _diverged(contest: Contest, entrant: Entrant) -> Iterator[str]:
     rates = [t.config["learning_rate"] for t in entrant.searched if t.status == "diverged"]
     if 2 * len(rates) > len(entrant.searched):
         yield f"{len(rates)} of {counted(len(entrant.searched), 'trial')}"
-        yield f"at learning rates from {min(rates):.3g}"
+        yield f"at learning rates from {number(min(rates))}"
 
 
 def _unstable(contest: Contest, entrant: Entrant) -> Iterator[str]:
@@ -112,7 +112,7 @@ def _at_edge(contest: Contest, entrant: Entrant) -> Iterator[str]:
         for end, distance, outward in ((low, place, -1), (high, 1 - place, 1)):
             step = 1 if isinstance(end, int) else 1e-6 * (abs(end) or 1)
             if distance <= margin and _allowed(winner, key, end + outward * step):
-                yield f"{key} {value:.3g} in {low:g} to {high:g}"
+                yield f"{key} is {number(value)} (range {number(low)} to {number(high)})"
 
 
 def _allowed(trial: Trial, key: str, value: float) -> bool:

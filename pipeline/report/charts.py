@@ -47,6 +47,7 @@ class Axis:
     limits: tuple[float, float] | None = None
     ticks: dict[float, str] | None = None  # in place of automatic ones
     percent: bool = False
+    whole: bool = False  # no tick between two integers
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,10 @@ class Chart:
     def name(self) -> str:
         """Safe as a file name, whatever the data is called."""
         return f"{self.data_id}-{self.kind}"
+
+
+def share_axis(label: str) -> Axis:
+    return Axis(label, limits=(-0.05, 1.05), percent=True)
 
 
 def padded(low: float, high: float, share: float = 0.06) -> tuple[float, float]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from pipeline.record import DataEntry, Record, Standing, Trial, leaderboard
 from pipeline.report.charts import Style, arm_style
+from pipeline.report.wording import counted
 from pipeline.results import Assessment, Conditions, Epoch
 from pipeline.statistics import Difference, Scores, difference
 from pipeline.study import as_text
@@ -91,7 +92,7 @@ class Contest:
         """Those that get a line, in the plan's order: all, or else each arm's best point."""
         chosen = [entrant for entrant in self.entrants if entrant.basis]
         if len(chosen) > _MOST_LINES:
-            chosen = list({entrant.arm: entrant for entrant in reversed(chosen)}.values())
+            chosen = best_points(chosen)
         return in_plan_order(chosen)
 
     @property
@@ -133,6 +134,14 @@ def by_data(everything: list[Contest]) -> list[list[Contest]]:
     return [[contest for contest in everything if contest.label == label] for label in labels]
 
 
+def best_points(entrants: list[Entrant]) -> list[Entrant]:
+    """Each arm's best by validation, still in order. A confirmed result goes before any other."""
+    best: dict[str, Entrant] = {}
+    for entrant in sorted(entrants, key=lambda entrant: not entrant.confirmed):
+        best.setdefault(entrant.arm, entrant)
+    return [entrant for entrant in entrants if best[entrant.arm] is entrant]
+
+
 def in_plan_order(entrants: list[Entrant]) -> list[Entrant]:
     places = {id: place for place, id in enumerate(entrants[0].record.searches)} if entrants else {}
     return sorted(entrants, key=lambda entrant: places[entrant.standing.search.id])
@@ -152,7 +161,7 @@ def labelled(name: str, at: dict[str, Any]) -> str:
 
 
 def describe_conditions(conditions: Conditions, shared_by: int) -> str:
-    threads = f"{conditions.threads} thread{'s' * (conditions.threads > 1)}"
+    threads = counted(conditions.threads, "thread")
     sharing = f", {shared_by} trials at once" if shared_by > 1 else ""
     device = f"{conditions.device} ({conditions.instruction_set})"
     return f"{device}, {conditions.scan} scan, {threads}{sharing}"

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from pipeline.report.charts import Axis, Chart, Panel, Series, Style
-from pipeline.report.tables import printable
+from pipeline.report.wording import printable
 
 _GREY = "#555555"
 _LOOK: dict[str, Any] = {
@@ -51,7 +51,7 @@ _LONGEST_NAME = 60
 # In inches.
 _WIDTH = 10.0
 _PLOT_HEIGHT, _ROW_HEIGHT, _LINE, _LETTER = 2.1, 0.21, 0.19, 0.07
-_LEFT, _RIGHT, _ABOVE, _BELOW = 0.68, 0.14, 0.42, 0.48
+_LEFT, _RIGHT, _ABOVE, _BELOW = 0.68, 0.14, 0.34, 0.48
 _STRIP = 1.045  # where diverged trials lie, in heights of the panel
 
 
@@ -76,19 +76,20 @@ def _short(text: str, letters: int = _LONGEST_NAME) -> str:
 
 def _figure(chart: Chart) -> Figure:
     count = len(chart.panels)
-    columns = 2 if count == 4 else min(count, 3)
+    columns = {4: 2, 7: 4, 8: 4}.get(count, min(count, 3))
     rows = math.ceil(count / columns)
-    width = _WIDTH if columns > 1 else 0.66 * _WIDTH
+    width = _WIDTH if columns > 1 else 0.48 * _WIDTH
     left, plot_height = _LEFT, _PLOT_HEIGHT
     if chart.kind == "differences":  # a row for each name
         names = (chart.panels[0].y.ticks or {}).values()
         left = max(left, 0.25 + _LETTER * max(len(_short(name)) for name in names))
-        width, plot_height = width + left - _LEFT, _ROW_HEIGHT * (len(names) + 1)
+        width, plot_height = max(width, left + 3.6), _ROW_HEIGHT * (len(names) + 1)
     labels = [_short(label, 2 * _LONGEST_NAME) for label, _ in chart.legend]
-    per_line = max(1, int((width - 0.3) / (0.6 + _LETTER * max(map(len, labels), default=0))))
+    per_line = max(1, int((width - 0.3) / (0.5 + _LETTER * max(map(len, labels), default=0))))
     legend_lines = math.ceil(len(labels) / per_line)
     head = _LINE * (1.3 + legend_lines)
-    cell_width, cell_height = width / columns, _ABOVE + plot_height + _BELOW
+    strip = 0.14 * any(s.kind == "diverged" for panel in chart.panels for s in panel.series)
+    cell_width, cell_height = width / columns, _ABOVE + strip + plot_height + _BELOW
     height = head + rows * cell_height
 
     figure = Figure((width, height))
@@ -108,8 +109,7 @@ def _figure(chart: Chart) -> Figure:
         _panel(axes, panel)
         axes.xaxis.set_label_coords(0.5, -0.24 / plot_height)
         axes.yaxis.set_label_coords(-0.47 / plot_width, 0.5)
-        strip = any(series.kind == "diverged" for p in chart.panels for series in p.series)
-        axes.set_title(_short(panel.title), y=1 + 0.14 * strip / plot_height)
+        axes.set_title(_short(panel.title), y=1 + strip / plot_height)
     return figure
 
 
@@ -131,8 +131,8 @@ def _legend(figure: Figure, chart: Chart, labels: list[str], columns: int, top: 
         frameon=False,
         borderpad=0,
         borderaxespad=0,
-        columnspacing=1.6,
-        handlelength=2.4 if lined else 0.8,
+        columnspacing=1.2,
+        handlelength=2.2 if lined else 0.8,
         handletextpad=0.5,
     )
 
@@ -162,6 +162,7 @@ def _panel(axes: Axes, panel: Panel) -> None:
     names = (panel.x.ticks or {}).values()
     if sum(map(len, names)) > 32 and max(map(len, names)) > 6:
         axes.tick_params("x", labelrotation=20, labelsize=6.5, labelrotation_mode="xtick")
+        axes.set_xlabel("")  # the names take its place
 
 
 def _pen(style: Style) -> dict[str, Any]:
@@ -219,7 +220,7 @@ def _ticks(line: Any, axis: Axis) -> None:
         between = (1,) if high > 200 * low else (1, 3) if high > 30 * low else (1, 2, 5)
         line.set_major_locator(ticker.LogLocator(subs=between, numticks=7))
     else:
-        line.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        line.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=axis.whole))
 
 
 def _number(value: float, _: int | None = None) -> str:

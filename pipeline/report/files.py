@@ -8,7 +8,7 @@ import jinja2
 from lightning_modules.cache import write_atomically
 from lightning_modules.errors import InputError
 from pipeline.record import Record
-from pipeline.report import findings, learning, reproducing, sweeps, tables, tuning
+from pipeline.report import findings, learning, reproducing, sweeps, tables, tuning, wording
 from pipeline.report.advice import advice
 from pipeline.report.charts import KINDS, Chart
 from pipeline.report.contests import Contest, by_arm, by_data, contests, in_plan_order
@@ -78,7 +78,7 @@ def _page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"counted": findings.counted, "duration": tables.duration}
+    environment.filters |= {"counted": wording.counted, "duration": wording.duration}
     entrants = [entrant for contest in everything for entrant in contest.entrants]
     trials = [trial for trial in record.trials.values() if not trial.superseded]
     shares = {
@@ -96,8 +96,8 @@ def _page(
             kind: [(c, base64.b64encode(svg).decode()) for c, svg in pictures if c.kind == kind]
             for kind in KINDS
         },
-        finding=findings.finding,
-        findings_by_point=findings.findings_by_point,
+        data_sets=by_data(everything),
+        findings=findings,
         advice={contest: found for contest in everything if (found := advice(contest))},
         reach=learning.reach,
         importances={contest: found for contest, found in shares.items() if found},

@@ -1,23 +1,31 @@
 """What a study found, in sentences."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from pipeline.record import Record
-from pipeline.report.contests import Contest, Entrant, contests, labelled
+from pipeline.report.contests import Contest, Entrant, best_points, by_data, contests, labelled
+from pipeline.report.wording import MOST_NAMED, counted, listed
 from pipeline.statistics import Difference, solves_more_often
 
-_MOST_NAMED = 8
 _MOST_SIZED = 3  # gaps that a sentence gives one by one
 
 
 def findings(record: Record) -> list[tuple[str, str]]:
     """Each data set's title and finding, as plain text."""
-    return [(contest.title, finding(contest)) for contest in contests(record)]
+    found = []
+    for group in by_data(contests(record)):
+        if lengths := longest_solved(group):
+            found.append((group[0].label, lengths))
+        found += [(contest.title, finding(contest)) for contest in group]
+    return found
 
 
 def finding(contest: Contest, entrants: Sequence[Entrant] | None = None) -> str:
-    entrants = entrants or contest.entrants
+    """In a sweep, each arm takes part at its best point. One arm alone is set against itself."""
+    if entrants is None:
+        arms = best_points(contest.entrants)
+        entrants = arms if len(arms) > 1 else contest.entrants
     tested = [entrant for entrant in entrants if entrant.scores]
     if contest.task and any(entrant.seeds_tried for entrant in entrants):
         return " ".join([_solved(contest, entrants), *_left_out(entrants, task=True)])
@@ -45,21 +53,24 @@ def findings_by_point(contest: Contest) -> list[tuple[str, str]]:
     ]
 
 
-def listed(names: Iterable[str], last: str = "and") -> str:
-    names = list(names)
-    if len(names) > _MOST_NAMED:
-        names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} others"]
-    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else names[0]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def places(*values: float) -> int:
-    """Two decimal places, or as many as keep the least of `values` from reading as zero."""
-    least = min(abs(value) for value in values)
-    return next((count for count in range(2, 5) if least >= 0.95 * 10**-count), 5)
+def longest_solved(group: list[Contest]) -> str:
+    """For the contests of one generated task, at several lengths."""
+    lengths = {contest: contest.data.source.get("length", 0) for contest in group}
+    if not group[0].task or len(set(lengths.values())) < 2:
+        return ""
+    longest: dict[str, int] = {}
+    for contest, length in lengths.items():
+        for entrant in (entrant for entrant in contest.entrants if entrant.seeds_tried):
+            most = 2 * (entrant.standing.solved or 0) > entrant.seeds_tried
+            longest[entrant.arm] = max(longest.get(entrant.arm, 0), length * most)
+    if not longest:
+        return ""
+    clauses = [
+        f"{length or 'none'} for {listed(arm for arm in longest if longest[arm] == length)}"
+        for length in sorted(set(longest.values()), reverse=True)
+    ]
+    tried = f"of those from {min(lengths.values())} to {max(lengths.values())}"
+    return f"The longest length that most seeds solve, {tried}: {'; '.join(clauses)}."
 
 
 def _tested(contest: Contest, tested: list[Entrant]) -> str:
@@ -91,7 +102,7 @@ def _by(gaps: list[tuple[str, Difference]]) -> str:
     sized = gaps if len(gaps) <= _MOST_SIZED else gaps[: _MOST_SIZED - 1]
     parts = []
     for name, gap in sized:
-        digits = places(gap.low)
+        digits = next((n for n in range(2, 5) if gap.low >= 10**-n), 5)  # never "0.00 to"
         interval = f"{gap.low:.{digits}f} to {gap.high:.{digits}f}"
         unit = " (" if parts else " nats (95%: "
         parts.append(f"{name} by {gap.mean:.{digits}f}{unit}{interval})")
@@ -138,7 +149,7 @@ def _solved(contest: Contest, entrants: Sequence[Entrant]) -> str:
     leader, *others = solvers
     sentence = "{} solved the task on {} of {} seeds".format(leader.name, *tally(leader))
     sentence += f", in a median of {leader.standing.updates_to_solve:,.0f} updates"
-    for other in others[:_MOST_NAMED]:
+    for other in others[:MOST_NAMED]:
         sentence += "; {} on {} of {}".format(other.name, *tally(other))
         sentence += f", in {other.standing.updates_to_solve:,.0f}"
     if failed := [entrant.name for entrant in tried if entrant not in solvers]:

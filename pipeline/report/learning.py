@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pipeline.report.charts import Axis, Chart, Panel, Series, Style, padded, spans
+from pipeline.report.charts import Axis, Chart, Panel, Series, Style, padded, share_axis, spans
 from pipeline.report.contests import Contest, Entrant, describe_conditions
 from pipeline.results import Epoch
 
@@ -30,7 +30,12 @@ def differences(contest: Contest) -> Chart | None:
         series.append(Series("intervals", rival.style, [mean], [row], *bounds))
     rows = {float(row): entrant.name for row, entrant in enumerate(shown)}
     y = Axis(ticks=rows, limits=(len(rows) - 0.4, -0.6))
-    panel = Panel(f"Test NLL above {leader.name}", Axis("nats per frame"), y, series)
+    # One very wide interval runs off the panel, and does not squash the others.
+    means = np.array([line.x[0] for line in series])
+    halves = means - [line.x[0] if line.low is None else line.low[0] for line in series]
+    halves = np.minimum(halves, 3 * np.median(halves[1:]))
+    x = Axis("nats per frame", limits=padded(min(means - halves), max(means + halves)))
+    panel = Panel(f"Test NLL above {leader.name}", x, y, series)
     return Chart(data_id=contest.data_id, kind="differences", title=contest.title, panels=[panel])
 
 
@@ -43,12 +48,12 @@ def nll_against_time(contest: Contest) -> Chart | None:
     for field, title in rows.items():
         for x, label in (("seconds", "seconds of training"), ("updates", "updates")):
             series = over_seeds(entrants, x, field)
-            y = Axis("nats per frame", limits=_close_up(series))
+            y = Axis("nats per frame", limits=None if contest.task else _close_up(series))
             panels.append(Panel(title, _time_axis(label, series), y, series))
-    if contest.task:  # there, training and validation differ only by chance
+    if contest.task:
         for place, x in ((2, "seconds"), (3, "updates")):
             series = over_seeds(entrants, x, "error_rate")
-            y = Axis("sequences wrong", percent=True)
+            y = share_axis("sequences wrong")
             panels.append(Panel("Validation errors", panels[place].x, y, series))
         panels = panels[0::2] + panels[1::2]
     legend, note = _timed_legend(entrants)
@@ -142,7 +147,10 @@ def gradient_flow(contest: Contest) -> Chart | None:
         data_id=contest.data_id,
         kind="gradient-flow",
         title=contest.title,
-        panels=[Panel(title, Axis("steps back"), y, lines) for title, lines in series.items()],
+        panels=[
+            Panel(title, Axis("steps back", whole=True), y, lines)
+            for title, lines in series.items()
+        ],
         legend=[(entrant.name, entrant.style) for entrant in entrants],
     )
 

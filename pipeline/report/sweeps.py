@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from pipeline.report.charts import Axis, Chart, Kind, Panel, Series, Style, spans
+from pipeline.report.charts import Axis, Chart, Kind, Panel, Series, Style, share_axis, spans
 from pipeline.report.contests import Contest, Entrant, by_arm, in_plan_order, labelled
 from pipeline.study import as_text
 
@@ -42,7 +42,7 @@ def success(contests: list[Contest]) -> Chart | None:
         median = entrant.standing.updates_to_solve
         return (median, min(counts), max(counts)) if counts and median else None
 
-    shares = Axis("share of seeds", limits=(-0.05, 1.05), percent=True)
+    shares = share_axis("share of seeds")
     lengths = {e: c.data.source.get("length") for c in contests for e in c.entrants}
 
     def at(entrant: Entrant) -> dict[str, Any]:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pipeline.report.contests import Contest, Entrant
-from pipeline.report.published import PAPERS, Paper
+from pipeline.report.published import Published, published
+from pipeline.report.wording import duration, printable
 
 _OUTCOMES = ("complete", "pruned", "diverged", "failed")
 _LATEX = {
@@ -26,31 +27,26 @@ class Table:
     header: list[str]
     rows: list[list[str]]  # one for each of the contest's entrants
     baselines: dict[str, float]
-    published: list[tuple[Paper, dict[str, float]]]
+    published: list[Published]
 
     def all_rows(self) -> list[list[str]]:
         """With a row for each baseline and each published figure."""
         others = {f"{name} (baseline)": nll for name, nll in self.baselines.items()}
-        for paper, figures in self.published:
-            others |= {f"{model} ({paper.authors})": nll for model, nll in figures.items()}
+        for paper in self.published:
+            others |= {f"{model} ({paper.authors})": nll for model, nll in paper.nlls.items()}
         blanks = [""] * (len(self.header) - 2)
         return self.rows + [[name, f"{nll:.2f}", *blanks] for name, nll in others.items()]
 
     def notes(self) -> list[str]:
-        return [f"{p.authors} (arXiv {p.arxiv}): {p.caveat}" for p, _ in self.published]
+        return [f"{p.authors} (arXiv {p.arxiv}): {p.caveat}" for p in self.published]
 
 
 def results_table(contest: Contest) -> Table:
     cells = [_cells(contest, entrant) for entrant in contest.entrants]
     header = [title for title in cells[0] if title == "Test NLL" or any(c[title] for c in cells)]
-    papers = [(paper, paper.figures(contest.data.published)) for paper in PAPERS]
-    return Table(
-        contest.title,
-        header,
-        [[row[title] for title in header] for row in cells],
-        contest.data.baselines,
-        [(paper, figures) for paper, figures in papers if figures],
-    )
+    rows = [[row[title] for title in header] for row in cells]
+    data = contest.data
+    return Table(contest.title, header, rows, data.baselines, published(data.published))
 
 
 def _cells(contest: Contest, entrant: Entrant) -> dict[str, str]:
@@ -58,6 +54,7 @@ def _cells(contest: Contest, entrant: Entrant) -> dict[str, str]:
     test, sized = standing.test_nll, basis or ([standing.winner] if standing.winner else [])
     lost = {"diverged": standing.diverged, "failed": standing.failed}
     seeds = [str(standing.seeds), *(f"{count} {how}" for how, count in lost.items() if count)]
+    ended = {how: standing.counts.get(how) for how in _OUTCOMES}
     solved = f"{standing.solved} of {entrant.seeds_tried}"
     per_piece = (t.test_nll_per_piece for t in basis if contest.data.domain == "music")
     to_best = _mean((trial.seconds_to_best for trial in basis), "f")
@@ -75,27 +72,16 @@ def _cells(contest: Contest, entrant: Entrant) -> dict[str, str]:
         "Train NLL": _mean((trial.train_nll for trial in basis), ".3f"),
         "Seeds": ", ".join(seeds) if standing.confirms else "",
         "Width": _mean((trial.hidden_size for trial in sized), ",.0f"),
-        "Trainable parameters": _mean((trial.parameters for trial in sized), ",.0f"),
-        "Total parameters": _mean((trial.total_parameters for trial in sized), ",.0f"),
+        "Trainable params": _mean((trial.parameters for trial in sized), ",.0f"),
+        "Total params": _mean((trial.total_parameters for trial in sized), ",.0f"),
         "Time to best": to_best and duration(float(to_best)),
-        **{how.capitalize(): f"{standing.counts.get(how, 0):,}" for how in _OUTCOMES},
+        "Search trials": ", ".join(f"{count:,} {how}" for how, count in ended.items() if count),
     }
 
 
 def _mean(values: Iterable[float | None], form: str) -> str:
     known = [value for value in values if value is not None]
     return format(sum(known) / len(known), form) if known else ""
-
-
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.{2 if seconds < 1 else 1}f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
-
-
-def printable(text: str) -> str:
-    """On one line, with any control character spelt out."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def markdown(tables: list[Table]) -> str:
