@@ -22,6 +22,7 @@ _MODULES = {
     "evaluate": "pipeline.trained",
     "sample": "pipeline.trained",
     "InputError": "lightning_modules.errors",
+    "NoUsableTrial": "pipeline.errors",
     "StudyFailed": "pipeline.search",
 }
 __all__ = list(_MODULES)

@@ -152,7 +152,7 @@ def _begin(
     )
     if trial.cell_source is not None:
         record.keep("cell.py", trial.cell_source.encode())
-    kept = data_file and os.path.relpath(data_file, record.folder)
+    kept = os.path.relpath(data_file, record.folder) if data_file else None
     record.data[search.data_id] = data_entry(trial.source, prepared, kept)
     record.searches[search.id] = search
     record.runs.append(this_run([]))

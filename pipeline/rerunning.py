@@ -9,15 +9,15 @@ from typing import Any
 from lightning_modules.errors import InputError
 from pipeline.data.sources import parse_source
 from pipeline.local import Outcome, train_here
+from pipeline.errors import NoUsableTrial
 from pipeline.record import Record, Trial
 from pipeline.record.provenance import this_run
-from pipeline.search import StudyFailed
 from pipeline.study import Sets, TrialFile, assignments
 from pipeline.study.document import Document
 from pipeline.study.trial_file import parse_trial_file
-from pipeline.tracking import Ledger
+from pipeline.tracking.ledger import Ledger, record_folders
 from pipeline.winners import best_trial, trial_text
-from pipeline.workspace import DEFAULT_WORKSPACE, PathLike, absolute, record_folders, workspace_of
+from pipeline.workspace import DEFAULT_WORKSPACE, PathLike, absolute, workspace_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,10 +78,10 @@ def _of_run(run_id: str, workspace: Path, sets: tuple[str, ...], quiet: bool) ->
     from pipeline.tracking.store import look_up
 
     found = look_up(run_id, workspace)
-    key = found.tags.get("trial_id") or found.tags.get("search_id")
+    wanted = found.tags.get("trial_id") or found.tags.get("search_id")
     for record in map(Record, record_folders(workspace)):
-        if key and record.id == found.tags.get("study_id"):
-            return _of_trial(record, _named(record, key), workspace, sets, quiet)
+        if wanted and record.id == found.tags.get("study_id"):
+            return _of_trial(record, _named(record, wanted), workspace, sets, quiet)
     if found.trial_text is None:
         raise InputError(f"Run {run_id} is not a trial of rnnstudy's. Give a trial's run id.")
     document = Document.parse(found.trial_text, f"trial.yaml of run {run_id}", Path.cwd())
@@ -100,7 +100,7 @@ def _named(record: Record, key: str) -> Trial:
     search = record.searches.get(key)
     if trial := record.winner(search) if search else record.trials.get(key):
         return trial
-    raise StudyFailed(f"{record.folder} has no complete trial for that run.")
+    raise NoUsableTrial(f"{record.folder} has no complete trial for that run.")
 
 
 def _of_trial(
@@ -120,11 +120,11 @@ def _of_trial(
 
     family = trial.parent or trial.id
     seeds = [t for t in record.trials.values() if t.parent == family and t.status == "complete"]
-    spans = {
-        "confirm_valid_nll": _span([seed.valid_nll for seed in seeds]),
-        "confirm_test_nll": _span([seed.test_nll for seed in seeds]),
-    }
-    return Rerun(**vars(repeated) | spans)
+    return replace(
+        repeated,
+        confirm_valid_nll=_span([seed.valid_nll for seed in seeds]),
+        confirm_test_nll=_span([seed.test_nll for seed in seeds]),
+    )
 
 
 def _span(values: list[float | None]) -> tuple[float, float] | None:

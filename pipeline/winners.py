@@ -7,8 +7,8 @@ from typing import Any
 
 from lightning_modules.errors import InputError
 from lightning_modules.fields import suggestion
+from pipeline.errors import NoUsableTrial
 from pipeline.record import Record, Standing, Trial, leaderboard
-from pipeline.search import StudyFailed
 from pipeline.study import as_text, search_label, trial_file_text
 from pipeline.workspace import PathLike
 
@@ -30,7 +30,7 @@ def best_trial(
 ) -> Trial:
     standings = leaderboard(record)
     if not standings:
-        raise StudyFailed(f"{record.folder} has no trials yet.")
+        raise NoUsableTrial(f"{record.folder} has no trials yet.")
     for option, wanted in {"data": data, "arm": arm}.items():
         if wanted is not None:
             names = [getattr(standing.search, option) for standing in standings]
@@ -50,7 +50,7 @@ def best_trial(
         if standing.winner:
             return standing.winner
     searches = ", ".join(standing.search.label for standing in standings)
-    raise StudyFailed(f"No trial is complete in {searches}.")
+    raise NoUsableTrial(f"No trial is complete in {searches}.")
 
 
 def _matching(standings: list[Standing], names: list[str], name: str, asked: str) -> list[Standing]:

@@ -32,11 +32,3 @@ def make_workspace(workspace: Path) -> None:
 
 def workspace_of(folder: Path) -> Path:
     return folder.parent.parent if folder.parent.name == LOCAL_TRIALS else folder.parent
-
-
-def record_folders(workspace: Path) -> list[Path]:
-    """The folders of studies and of local trials, the latest first."""
-    from pipeline.record.reader import MANIFEST
-
-    manifests = [*workspace.glob(f"*/{MANIFEST}"), *workspace.glob(f"{LOCAL_TRIALS}/*/{MANIFEST}")]
-    return [path.parent for path in sorted(manifests, key=lambda path: -path.stat().st_mtime)]

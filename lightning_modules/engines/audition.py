@@ -28,7 +28,7 @@ from lightning_modules.settings import Settings
 _TOLERANCE = 1e-4  # of a tensor's norm. Float32 is far below it, and TF32 above
 # Two windows, of which the second starts from history. Pieces end in each.
 _LENGTHS, _WINDOW, _LONGEST_DELAY = (9, 7, 2), 5, 3
-_RACE_STEPS, _RACE_PIECES, _RACE_ROUNDS = 64, 256, 5
+RACE_STEPS, _RACE_PIECES, _RACE_ROUNDS = 64, 256, 5
 _RACE_MARGIN = 0.9  # a later engine must be this much faster, so that noise seldom decides
 
 _faults: dict[Hashable, str | None] = {}
@@ -54,7 +54,7 @@ def fault_of(make: MakeEngine, network: Network, settings: Settings) -> str | No
 def fastest(makers: Mapping[str, MakeEngine], network: Network, settings: Settings) -> str:
     """The verdict is kept on disk, so that like trials on one machine all take one path."""
     engines = {name: _stand_in(make, network, settings) for name, make in makers.items()}
-    steps = min(settings.bptt_steps or _RACE_STEPS, _RACE_STEPS)
+    steps = min(settings.bptt_steps or RACE_STEPS, RACE_STEPS)
     pieces = min(settings.batch_size, _RACE_PIECES)
     device = network.weight.device
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from lightning_modules.errors import InputError
 from pipeline.cli.arguments import parser
+from pipeline.errors import NoUsableTrial
 from pipeline.search import StudyFailed
 from pipeline.terminal import note
 
@@ -26,6 +27,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as with `| head`; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    except (StudyFailed, OSError) as error:
+    except (StudyFailed, NoUsableTrial, OSError) as error:
         note(str(error))
         return FAILED

@@ -1,11 +1,13 @@
 """Starts a private Ray that stays on loopback and contacts no one, or joins a running cluster."""
 
 import contextlib
+import importlib
 import json
 import logging
 import os
 import secrets
 import socket
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +46,7 @@ _PRIVATE_CONFIG = {
     "worker_niceness": 0,
     "worker_register_timeout_seconds": 900,  # the fork server may be compiling kernels
     "enable_metrics_collection": False,
+    "enable_ray_event": False,
     "task_events_report_interval_ms": 0,
 }
 # The API server asks cloud metadata addresses who it is, even with no dashboard. The other two
@@ -126,10 +129,11 @@ def _start(scratch: Path, forks: Path | None, stack: contextlib.ExitStack) -> No
         stack.enter_context(environment({forkserver.SOCKET: str(forks)}))
         script = mock.patch.object(ray_constants, "SETUP_WORKER_FILENAME", forkserver.__file__)
         stack.enter_context(script)
-    skipped: Any = dict.fromkeys(_UNWANTED, lambda *args, **options: None)
+    changes: Any = dict.fromkeys(_UNWANTED, lambda *args, **options: None)
+    changes["start_ray_processes"] = _start_node
     # Told that the dashboard cannot be imported, Ray starts its node agent without the modules.
     bare = mock.patch.object(utils, "get_dashboard_dependency_error", return_value=ImportError())
-    with uninterrupted(), mock.patch.multiple(node.Node, **skipped), bare:
+    with uninterrupted(), mock.patch.multiple(node.Node, **changes), bare:
         _init(
             "local",
             worker_path=[str(_PACKAGES[0].parent)],
@@ -137,6 +141,15 @@ def _start(scratch: Path, forks: Path | None, stack: contextlib.ExitStack) -> No
             _temp_dir=str(scratch),
             _system_config=dict(_PRIVATE_CONFIG),
         )
+
+
+def _start_node(head: node.Node, start: Any = node.Node.start_ray_processes) -> None:
+    """Imports Tune while the node comes up. Ray would sleep, a whole second at a time."""
+    start(head)
+    importlib.import_module("ray.tune")
+    deadline = time.monotonic() + 10
+    while not head.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def _join(address: str, stack: contextlib.ExitStack) -> None:

@@ -1,9 +1,10 @@
 """Plugs a `Dispatcher` into Ray Tune: one run, with reused actors, serves every search."""
 
-import contextlib
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from ray import tune
 from ray.exceptions import ActorDiedError, OutOfMemoryError, RayActorError, RayTaskError
@@ -35,7 +36,9 @@ class _Finished(Exception):
 def run_tune(dispatcher: Dispatcher, scratch: Path) -> None:
     share = dispatcher.share
     bundle = tune.PlacementGroupFactory([{"CPU": share.cpus, "GPU": share.gpus}])
-    with environment(_ENVIRONMENT), warnings.catch_warnings(), contextlib.suppress(_Finished):
+    # To name callbacks in its usage statistics, Tune would import MLflow, whose telemetry is on.
+    untagged = mock.patch("ray.air._internal.usage.tag_callbacks")
+    with environment(_ENVIRONMENT), untagged, warnings.catch_warnings(), suppress(_Finished):
         warnings.filterwarnings("ignore", module="ray")
         try:
             tune.run(

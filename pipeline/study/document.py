@@ -155,7 +155,7 @@ def _load(text: str, lines: dict[str, int]) -> Any:
             places = {f"{where}[{index}]": item for index, item in enumerate(node.value)}
             lines.update({place: item.start_mark.line + 1 for place, item in places.items()})
             return [plain(item, place, depth + 1) for place, item in places.items()]
-        kind = node.tag.removeprefix(_TAG)
+        kind = str(node.tag).removeprefix(_TAG)
         if kind in ("str", "timestamp", "value", "merge"):
             return node.value
         try:

@@ -231,6 +231,8 @@ def _arms(document: Document, shared: Layer, sweep: Sweep) -> list[_Arm]:
                 raise SettingError(settings[other].where, "is also swept in this arm. Keep one.")
         if name.lower() in OPTIONS and "cell" not in {*shared, *sweep, *settings, *own_sweep}:
             settings["cell"] = parse_entry("cell", name, where, document)
+        if _label(name, where) in [arm.name for arm in arms]:
+            raise SettingError(where, "has the same name as another arm")
         arms.append(_Arm(_label(name, where), settings, own_sweep))
     cells = [cell.name for cell in shared["cell"].value] if "cell" in shared else ["gru"]
     return arms or [_Arm(cells[0] if len(cells) == 1 and "cell" not in sweep else "main", {}, {})]

@@ -86,7 +86,8 @@ def trial_file_text(
     data: Mapping[str, Any], seed: int, config: Mapping[str, Any], comment: str = ""
 ) -> str:
     """A trial file for any machine, from a source's mapping and a trial's configuration."""
-    values = {"data": dict(data), "seed": seed} | {k: v for k, v in config.items() if k != "device"}
+    values: dict[str, Any] = {"data": dict(data), "seed": seed}
+    values |= {k: v for k, v in config.items() if k != "device"}
     if "path" not in data:  # the label would go stale when an option is changed
         values["data"].pop("name", None)
     if values["data"].keys() == {"source"}:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pipeline.record import Record
 from pipeline.record.entries import digest
@@ -74,7 +75,7 @@ class Experiment:
     def _find_or_create(self, name: str, workspace: Path) -> str:
         # A deleted experiment keeps its name, so a new study of that name needs another.
         for candidate in name, f"{name} ({self._study_id[:8]})":
-            found = self._client.get_experiment_by_name(candidate)
+            found: Any = self._client.get_experiment_by_name(candidate)
             if found is None:
                 location = artifact_root(workspace)
                 found = self._client.get_experiment(

@@ -19,7 +19,7 @@ from pipeline.tracking.environment import (
     tracking_uri,
     without_passwords,
 )
-from pipeline.tracking.ledger import Ledger
+from pipeline.tracking.ledger import Ledger, record_folders
 from pipeline.tracking.view import link
 from pipeline.workspace import (
     DATABASE,
@@ -27,7 +27,6 @@ from pipeline.workspace import (
     LOCAL_TRIALS,
     PathLike,
     absolute,
-    record_folders,
 )
 
 HOST = "127.0.0.1"

@@ -20,7 +20,7 @@ DATA = dataset(lengths=(5, 3, 2))
 @pytest.fixture(autouse=True)
 def fresh(monkeypatch, tmp_path):
     monkeypatch.setattr(audition, "_faults", {})
-    monkeypatch.setattr(audition, "_RACE_STEPS", 2)
+    monkeypatch.setattr(audition, "RACE_STEPS", 2)
     monkeypatch.setattr(audition, "_RACE_ROUNDS", 1)
     monkeypatch.setattr(audition, "cache_folder", lambda name: tmp_path)
 

@@ -7,9 +7,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from lightning_modules.engines.gpu import triton_engine
+from lightning_modules.scan import derivatives
 from lightning_modules.scan.gpu import emit, update
 from lightning_modules.scan.gpu.jit import make_kernel
-from lightning_modules.scan.graph import Graph
+from lightning_modules.scan.graph import REDUCTIONS, Graph
 from lightning_modules.sequences import Layout
 from tests.gpu.device import DEVICE, needs_triton
 from tests.models.contract import (
@@ -181,3 +182,7 @@ def test_triton_functions_keep_their_relative_precision(function):
     make_kernel({"x": "tensor", "y": "tensor"}, body, 4)(1, x, y)
     expected = getattr(torch.nn.functional, function)(x.double())
     torch.testing.assert_close(y.double(), expected, rtol=2e-6, atol=0, equal_nan=True)
+
+
+def test_triton_has_a_form_for_every_primitive():
+    assert set(emit._FORMS) == {*derivatives._PARTIALS, *REDUCTIONS}

@@ -26,6 +26,7 @@ from pipeline.search import StudyFailed, run_study
 from pipeline.study import read_study
 try:
     run_study(read_study("study.yaml", sys.argv[1:]), "runs/s", on_note=print)
+    assert not {"mlflow", "torch"} & set(sys.modules), "the driver is slow to start"
 except (InputError, StudyFailed) as error:
     print(error)
     sys.exit(2 if isinstance(error, InputError) else 1)
@@ -57,7 +58,9 @@ class Guarded:
         self.mark, self.log = uuid.uuid4().hex, log
         self.log.touch()
         guard = {"PYTHONPATH": str(HERE / "guard"), "GUARD_LOG": str(log), MARK: self.mark}
-        self.environment = os.environ | guard
+        # MLflow keeps its telemetry off by itself under these, which would hide a leak.
+        hushed = ("MLFLOW_DISABLE_TELEMETRY", "DO_NOT_TRACK", "PYTEST_CURRENT_TEST", "CI")
+        self.environment = {k: v for k, v in os.environ.items() if k not in hushed} | guard
 
     def logged(self, word):
         return [line for line in self.log.read_text().splitlines() if line.startswith(word)]
