@@ -8,8 +8,8 @@ from typing import Any
 
 from lightning_modules.errors import InputError
 from pipeline.data.sources import parse_source
-from pipeline.local import Outcome, train_here
 from pipeline.errors import NoUsableTrial
+from pipeline.local import Outcome, train_here
 from pipeline.record import Record, Trial
 from pipeline.record.provenance import this_run
 from pipeline.study import Sets, TrialFile, assignments

@@ -117,8 +117,9 @@ def _legend(figure: Figure, chart: Chart, labels: list[str], columns: int, top: 
     kinds = {series.kind for panel in chart.panels for series in panel.series}
     marked = bool(kinds - {"curve", "steps"})
     lined = bool(kinds & {"curve", "steps", "estimates", "level"})
+    unlined: dict[str, Any] = {} if lined else {"ls": ""}
     handles = [
-        Line2D([], [], **_pen(style) | ({} if lined else {"ls": ""}), marker=style.marker * marked)
+        Line2D([], [], **_pen(style) | unlined, marker=style.marker * marked)
         for _, style in chart.legend
     ]
     figure.legend(
@@ -172,7 +173,12 @@ def _pen(style: Style) -> dict[str, Any]:
 def _series(axes: Axes, series: Series, limits: tuple[float, float] | None, crowded: bool) -> None:
     style, x, y = series.style, np.asarray(series.x, float), np.asarray(series.y, float)
     pen: dict[str, Any] = _pen(style)
-    dots = pen | {"ls": "", "marker": style.marker, "clip_on": False, "rasterized": crowded}
+    dots: dict[str, Any] = pen | {
+        "ls": "",
+        "marker": style.marker,
+        "clip_on": False,
+        "rasterized": crowded,
+    }
     dots |= {"ms": 2.6 if crowded else 4.2, "mew": 0.5 if crowded else 0.8}
     spread = None if series.low is None or series.high is None else (series.low, series.high)
     match series.kind:

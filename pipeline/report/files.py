@@ -34,7 +34,7 @@ def write_files(record: Record, pdf: bool) -> Path:
     pdf = pdf or any(path.suffix == ".pdf" for path in earlier)
 
     charts = plan_charts(everything)
-    files = {}
+    files: dict[Path, bytes] = {}
     for chart in charts:
         formats = ["svg", *["png"] * (chart.kind in _AS_PNG), *["pdf"] * pdf]
         files |= {figures / f"{chart.name}.{f}": c for f, c in draw(chart, formats).items()}
@@ -98,7 +98,7 @@ def _page(
         },
         data_sets=by_data(everything),
         findings=findings,
-        advice={contest: found for contest in everything if (found := advice(contest))},
+        advice={contest: given for contest in everything if (given := advice(contest))},
         reach=learning.reach,
         importances={contest: found for contest, found in shares.items() if found},
         fewest_trials=FEWEST_TRIALS,

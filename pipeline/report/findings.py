@@ -100,7 +100,7 @@ def _tested(contest: Contest, tested: list[Entrant]) -> str:
 
 def _by(gaps: list[tuple[str, Difference]]) -> str:
     sized = gaps if len(gaps) <= _MOST_SIZED else gaps[: _MOST_SIZED - 1]
-    parts = []
+    parts: list[str] = []
     for name, gap in sized:
         digits = next((n for n in range(2, 5) if gap.low >= 10**-n), 5)  # never "0.00 to"
         interval = f"{gap.low:.{digits}f} to {gap.high:.{digits}f}"

@@ -220,7 +220,7 @@ def _arm_mappings(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _arms(document: Document, shared: Layer, sweep: Sweep) -> list[_Arm]:
-    arms = []
+    arms: list[_Arm] = []
     for name, value in _arm_mappings(document.values).items():
         where = f"compare.{name}"
         values = _mapping(value, where)

@@ -45,7 +45,7 @@ def validation_step(model, batch, index):
     if act in SCRIPTS:
         scripted = SCRIPTS[act][epoch - 1]
         model.validation = type("Scripted", (), {"nll": scripted, "error_rate": None})
-        torch.save(model.network.state_dict(), folder / f"{model.seed}-{epoch}.pt")
+        torch.save(model.state_dict(), folder / f"{model.seed}-{epoch}.pt")
     elif act == "raise":
         raise ZeroDivisionError("a bug in the cell")
     elif act == "fill_gpu":

@@ -79,7 +79,7 @@ def test_trials_rank_by_their_best_epoch_and_keep_its_weights(bench):
     }
     winner = record.winner(search)
     assert (winner.params["cell.act"], winner.best_epoch) == ("dips", 2)
-    kept = torch.load(record.checkpoint(winner))["weights"]
+    kept = torch.load(record.checkpoint(winner))["state_dict"]
     second, third = (torch.load(bench.notes / f"{winner.seed}-{epoch}.pt") for epoch in (2, 3))
     assert all(torch.equal(kept[name], second[name]) for name in second)
     assert not all(torch.equal(kept[name], third[name]) for name in third)

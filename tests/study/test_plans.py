@@ -102,7 +102,9 @@ def test_generated_tasks_have_their_own_defaults_and_options(study):
     music, *tasks = plan.searches
     assert (music.at, music.pruner, music.space.resolved()["patience"]) == ({}, "asha", 20)
     assert {(s.pruner, s.space.resolved()["patience"]) for s in tasks} == {("none", None)}
-    assert [(s.data, s.source.options.length, s.source.options.updates_per_epoch) for s in tasks] == [
+    assert [
+        (s.data, s.source.options.length, s.source.options.updates_per_epoch) for s in tasks
+    ] == [
         ("addition", 20, 50),
         ("addition", 30, 50),
         ("permutation", 20, 7),
@@ -121,7 +123,7 @@ def test_generated_tasks_have_their_own_defaults_and_options(study):
         lambda text: text.replace(b"20000", b"2e4"),
         lambda text: text.replace(b"1e-4", b"0.0001"),
         lambda text: text.replace(b"cell: gru", b"cell: GRU").replace(b"jsb_cho", b"JSB_Cho"),
-        lambda text: text.replace(b"[1, 2]", b"[1.0, 2]  # deeper"),
+        lambda text: text.replace(b"[1, 2]", b"[1.0, 2,]").replace(b"\n", b"  # why\n"),
         lambda text: b"---\n" + text.replace(b"  flow_weight: 0.5", b"  <<: {flow_weight: .5}"),
     ],
 )

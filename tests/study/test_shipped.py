@@ -73,5 +73,7 @@ def test_an_example_in_the_docs(place, tmp_path, monkeypatch):
 
 def test_the_reference_names_every_setting_and_option():
     page = (ROOT / "docs/study-files.md").read_text()
-    names = [f.name for kind in (Settings, SearchOptions, Resources) for f in dataclasses.fields(kind)]
+    names = [
+        f.name for kind in (Settings, SearchOptions, Resources) for f in dataclasses.fields(kind)
+    ]
     assert [name for name in names if f"`{name}`" not in page] == []
