@@ -1,10 +1,13 @@
 """Stacked layers under a read-out, and the width that a parameter budget allows."""
 
 import bisect
+import itertools
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import dropout
 
 from lightning_modules.cells import Cell
 from lightning_modules.cells.choice import cell_builder
@@ -12,6 +15,8 @@ from lightning_modules.errors import SettingError
 from lightning_modules.heads import head_for
 from lightning_modules.sequences import Layout
 from lightning_modules.settings import MAX_PARAMETERS, MAX_WIDTH, Settings
+
+activation = torch.relu  # of the read-out's hidden layers
 
 
 class Layer(nn.Module):
@@ -44,16 +49,24 @@ class Network(nn.Module):
         self.stack = nn.ModuleList(
             Layer(size if index else layout.inputs, build(size)) for index in range(settings.layers)
         )
-        self.weight = nn.Parameter(torch.empty(size, self.head.outputs))
-        self.bias = nn.Parameter(torch.zeros(self.head.outputs))
+        shapes = _readout_shapes(size, settings, layout)
+        *hidden, self.weight = (nn.Parameter(torch.empty(shape)) for shape in shapes)
+        self.hidden_weights = nn.ParameterList(hidden)
+        *hidden, self.bias = (nn.Parameter(torch.zeros(columns)) for _, columns in shapes)
+        self.hidden_biases = nn.ParameterList(hidden)
         # The read-out may also hear the frame's input, past the layers.
-        self.direct = (
-            nn.Parameter(torch.zeros(layout.inputs, self.head.outputs)) if settings.direct else None
-        )
+        direct = nn.Parameter(torch.zeros(layout.inputs, shapes[0][1]))
+        self.direct = direct if settings.direct else None
 
     @property
     def layers(self) -> list[Layer]:
         return [layer for layer in self.stack if isinstance(layer, Layer)]
+
+    @property
+    def stages(self) -> list[tuple[Tensor, Tensor]]:
+        """The read-out's weights and biases: its hidden layers', then the outputs'."""
+        hidden = zip(self.hidden_weights, self.hidden_biases, strict=True)
+        return [*hidden, (self.weight, self.bias)]
 
     @property
     def frozen(self) -> bool:
@@ -68,19 +81,26 @@ class Network(nn.Module):
             for name, mask in layer.cell.masks.items()
         }
 
-    def read_out(self, states: Tensor, inputs: Tensor) -> Tensor:
-        outputs = torch.addmm(self.bias, states, self.weight)
-        return outputs if self.direct is None else outputs.addmm(inputs, self.direct)
+    def read_out(self, states: Tensor, inputs: Tensor, rate: float = 0.0) -> Tensor:
+        """With dropout at `rate` after each hidden layer."""
+        (weight, bias), *later = self.stages
+        rows = torch.addmm(bias, states, weight)
+        if self.direct is not None:
+            rows = rows.addmm(inputs, self.direct)
+        for weight, bias in later:
+            rows = torch.addmm(bias, dropout(activation(rows), rate, rate > 0), weight)
+        return rows
 
     @torch.no_grad()
     def initialise(self, targets: Tensor | None) -> None:
         """Draws the weights. Given dense training `targets`, the read-out starts at base rates."""
         for layer in self.layers:
             layer.cell.initialise(layer.weight, layer.bias)
-        self.weight.uniform_(-(self.size**-0.5), self.size**-0.5)
         if targets is not None:
             self.bias.copy_(self.head.initial_bias(targets))
-        self.layers[-1].cell.initialise_readout(self.weight, self.bias)
+        for weight, bias in self.stages:
+            weight.uniform_(-(len(weight) ** -0.5), len(weight) ** -0.5)
+            self.layers[-1].cell.initialise_readout(weight, bias)
         for name, mask in self.masks.items():
             self.get_parameter(name).masked_fill_(~mask.bool(), 0)
 
@@ -97,6 +117,11 @@ class Network(nn.Module):
         return total
 
 
+def _readout_shapes(size: int, settings: Settings, layout: Layout) -> list[tuple[int, int]]:
+    hidden = [settings.readout_size or size] * settings.readout_layers
+    return list(itertools.pairwise([size, *hidden, head_for(layout).outputs]))
+
+
 def build_network(settings: Settings, layout: Layout, cell_source: str | None) -> Network:
     """The network of `hidden_size`, or the widest one that fits `parameter_budget`."""
     build = cell_builder(settings.cell, cell_source)
@@ -109,8 +134,9 @@ def build_network(settings: Settings, layout: Layout, cell_source: str | None) -
         cell = build(size)
         inputs = layout.inputs + (settings.layers - 1) * size
         own = settings.layers * sum(parameter.numel() for parameter in cell.parameters())
-        heard = size + settings.direct * layout.inputs
-        return own + size * inputs * len(cell.gates) + heard * head_for(layout).outputs
+        shapes = _readout_shapes(size, settings, layout)
+        readout = sum(map(math.prod, shapes)) + settings.direct * layout.inputs * shapes[0][1]
+        return own + size * inputs * len(cell.gates) + readout
 
     def too_large(size: int) -> bool:
         return size > MAX_WIDTH or stored(size) > MAX_PARAMETERS
@@ -135,6 +161,8 @@ def build_network(settings: Settings, layout: Layout, cell_source: str | None) -
         bound *= 2
     size = bisect.bisect(range(bound + 1), False, lo=bound // 2 + 1, key=misfit) - 1
     if size == 0:
+        if too_large(1):
+            raise SettingError("readout_size", f"gives a net of more than {limits}")
         raise SettingError("parameter_budget", f"is too small: one unit takes {at(1).count():,}")
     if too_large(size + 1):
         raise SettingError("parameter_budget", f"gives a net of more than {limits}")

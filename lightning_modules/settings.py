@@ -18,6 +18,8 @@ class Settings(Checked):
     hidden_size: int | None = bounded(None, at_least=1, at_most=MAX_WIDTH)
     parameter_budget: int | None = bounded(None, at_least=1, at_most=MAX_PARAMETERS)
     layers: int = bounded(1, at_least=1, at_most=64)
+    readout_layers: int = bounded(0, at_least=0, at_most=64)
+    readout_size: int | None = bounded(None, at_least=1, at_most=MAX_WIDTH)
     direct: bool = False
     epochs: int = bounded(100, at_least=1, at_most=1_000_000)
     patience: int | None = bounded(20, at_least=1)
@@ -54,6 +56,7 @@ class Settings(Checked):
         rules = [
             (cell == "esn", ["flow_weight", "flow_decay"], "an esn's reservoir is frozen"),
             (self.flow_weight == 0, ["flow_decay"], "flow_weight is 0"),
+            (self.readout_layers == 0, ["readout_size"], "readout_layers is 0"),
             (self.clip == "none", ["clip_threshold"], "clip is none"),
             (self.optimizer == "adam", ["momentum"], "adam has no momentum setting"),
             (not music, ["augment_semitones"], "the data is not music"),

@@ -10,6 +10,7 @@ from pipeline.study import Search, Sets, Study, read_study
 from pipeline.workspace import PathLike
 
 _PIANO_ROLL = Layout(kind="binary", inputs=88, outputs=88)
+_SHAPE = ("hidden_size", "parameter_budget", "layers", "readout_layers", "readout_size", "direct")
 
 Size = tuple[int, int]  # width, trainable parameters
 
@@ -37,7 +38,7 @@ def check(study: PathLike, *, sets: Sets = ()) -> Plan:
 def _sizes(search: Search, known: dict[str, Size | None]) -> list[Size]:
     sizes, music = set(), search.space.music
     for settings in search.space.corners():
-        shape = (settings.hidden_size, settings.parameter_budget, settings.layers)
+        shape = [getattr(settings, name) for name in _SHAPE]
         if (key := repr((settings.cell, shape, music))) not in known:
             source = search.space.cell_sources.get(settings.cell.name)
             cell_builder(settings.cell, source)  # finds the mistakes in a user's own cell

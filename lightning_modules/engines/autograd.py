@@ -113,7 +113,8 @@ class AutogradEngine(Engine):
     ) -> tuple[Tensor, Tensor | float]:
         (cut,) = cuts
         top, inputs, targets, passes = self.forward(cut, training=True, watch=flow_weight > 0)
-        nll = self._send_back(self._read_out(top, inputs, cut), targets, frames)
+        outputs = self._read_out(top, inputs, cut, self.settings.dropout)
+        nll = self._send_back(outputs, targets, frames)
         gradients = {}
         for p in self.weights.parameters:
             gradients[id(p)], p.grad = torch.zeros_like(p) if p.grad is None else p.grad, None
@@ -188,11 +189,11 @@ class AutogradEngine(Engine):
         targets = self._rows(targets[frames[1]], cut, places[1][1], network.layout.outputs)
         return dropout(top, rate, training), inputs, targets, passes
 
-    def _read_out(self, top: Tensor, inputs: Tensor, cut: Cut) -> Tensor:
+    def _read_out(self, top: Tensor, inputs: Tensor, cut: Cut, rate: float = 0.0) -> Tensor:
         if cut.batch.sequences.scored is not None:
             rows = send(cut.window.targets[2], top.device)
             top, inputs = top.index_select(0, rows), inputs.index_select(0, rows)
-        return self.network.read_out(top, inputs)
+        return self.network.read_out(top, inputs, rate)
 
     def _on_device(self, sequences: Sequences) -> list[Tensor]:
         """The inputs and the targets. Frame -1, which pieces without inputs start on, is blank."""

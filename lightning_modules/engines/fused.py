@@ -12,8 +12,9 @@ from torch import Tensor
 
 from lightning_modules.batches import Batch
 from lightning_modules.engines.base import Cut, Engine
-from lightning_modules.engines.fused_lane import Lane, Readout
+from lightning_modules.engines.fused_lane import Lane
 from lightning_modules.engines.fused_layer import FusedLayer, View
+from lightning_modules.engines.fused_readout import FusedReadout
 from lightning_modules.network import Network
 from lightning_modules.scan.cpu.buffers import aligned
 from lightning_modules.scan.cpu.passes import add_noise, merge_gradients
@@ -52,15 +53,7 @@ class FusedEngine(Engine):
             FusedLayer(layer, values, self._factors, flow=self._flow, lowest=index == 0)
             for index, layer in enumerate(network.layers)
         ]
-        weight, outputs = values(network.weight), network.head.outputs
-        readout = Readout(
-            self._factors.dense(weight, outputs, transposed=False, learned=True),
-            None
-            if network.frozen
-            else self._factors.dense(weight, outputs, transposed=True, learned=True),
-            values(network.bias),
-            None if network.direct is None else values(network.direct),
-        )
+        readout = FusedReadout(network, values, self._factors)
         self._lanes = [
             Lane(network, settings, layers, readout, (self._view(own[0]), self._view(own[-1])))
             for own in self._parts.reshape(threads, kinds, -1)

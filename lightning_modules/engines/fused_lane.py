@@ -2,29 +2,22 @@
 
 import random
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from lightning_modules.engines.base import Cut
 from lightning_modules.engines.fused_head import fuse_head
 from lightning_modules.engines.fused_layer import FusedLayer, LayerPass, View
+from lightning_modules.engines.fused_readout import FusedReadout, ReadoutPass
 from lightning_modules.network import Network
 from lightning_modules.scan.cpu.buffers import Rows
-from lightning_modules.scan.cpu.frames import drop_out, expand, gather, scatter
-from lightning_modules.scan.cpu.products import ZEROS, add_column_sums, add_outer, multiply
+from lightning_modules.scan.cpu.frames import drop_out, expand
+from lightning_modules.scan.cpu.products import ZEROS
 from lightning_modules.sequences import ReservoirStates
 from lightning_modules.settings import Settings
 
 # The read-out, the head and their gradients take this many rows at a time, so as to stay in cache.
 _HEAD_ROWS = 512
-
-
-class Readout(NamedTuple):
-    factor: np.ndarray
-    transposed: np.ndarray | None  # None if no layer learns
-    bias: np.ndarray
-    direct: np.ndarray | None
 
 
 class Lane:
@@ -33,17 +26,16 @@ class Lane:
         network: Network,
         settings: Settings,
         layers: Sequence[FusedLayer],
-        readout: Readout,
+        readout: FusedReadout,
         gradients: tuple[View, View],
     ) -> None:
         self.random = random.Random()
         self._settings, self._layout, self._size = settings, network.layout, network.size
         self._passes = [LayerPass(layer, *gradients) for layer in layers]
-        self._readout, self._head = readout, fuse_head(network.head)
-        self._weight, self._bias = gradients[0](network.weight), gradients[0](network.bias)
-        self._direct = None if network.direct is None else gradients[0](network.direct)
+        self._readout = ReadoutPass(readout, gradients[0], self.random)
+        self._head, self._frozen, self._heard = fuse_head(network.head), network.frozen, ZEROS
         self._inputs, self._targets = Rows(self._layout.inputs), Rows(self._layout.outputs)
-        self._outputs, self._errors = Rows(network.head.outputs), Rows(network.head.outputs)
+        self._errors = Rows(network.head.outputs)
         self._reservoir, self._scored_errors = Rows(self._size), Rows(self._size)
         self._dropped = [Rows(self._size) for _ in layers]
         self._keys = [0] * len(layers)
@@ -59,7 +51,7 @@ class Lane:
         if training and self._settings.input_dropout:
             key = self.random.getrandbits(63)
             drop_out(rows, self._layout.inputs, self._settings.input_dropout, key, rows)
-        if self._direct is not None:
+        if self._settings.direct:
             self._heard = self._scored(rows, cut)
         continues = cut.continues
         for index, layer in enumerate(self._passes):
@@ -83,23 +75,16 @@ class Lane:
         """Adds to this lane's gradients. Returns the summed NLL, flow penalty and flow terms."""
         everything = self.top_states(cut, training=True)
         top, places = self._scored(everything, cut), cut.window.targets
-        transposed = self._readout.transposed
-        errors = top_errors = ZEROS if transposed is None else self._passes[-1].errors()
+        errors = top_errors = ZEROS if self._frozen else self._passes[-1].errors()
         if top is not everything:
             top_errors = self._scored_errors(len(top))
         nll = np.empty((len(top), 1), np.float32)
         for start in range(0, len(top), _HEAD_ROWS):
             rows = slice(start, start + _HEAD_ROWS)
             _, _, output_errors = self._predict(top, cut, rows, scale, nll)
-            add_outer(top[rows], output_errors, self._weight)
-            if self._direct is None:
-                add_column_sums(output_errors, self._bias)
-            else:
-                scatter(self._heard[rows], output_errors, self._direct, self._bias)
-            if transposed is not None:
-                multiply(transposed, output_errors, ZEROS, top_errors[rows])
+            self._readout.backward(output_errors, top_errors[rows])
         total = float(nll.sum(dtype=np.float64))
-        if transposed is None:
+        if self._frozen:
             return total, 0.0, 0.0
         if top is not everything:
             errors[places[2], : self._size] = top_errors[:, : self._size]
@@ -126,13 +111,10 @@ class Lane:
     def _predict(
         self, top: np.ndarray, cut: Cut, block: slice, scale: float, nll: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        top, readout = top[block], self._readout
-        rows, base = len(top), readout.bias
-        outputs, targets, errors = self._outputs(rows), self._targets(rows), self._errors(rows)
+        """A `scale` of 0 scores: no dropout, and no errors."""
+        rate = self._settings.dropout if scale else 0.0
+        outputs = self._readout.forward(top[block], self._heard[block], rate)
+        targets, errors = self._targets(len(outputs)), self._errors(len(outputs))
         expand(cut.batch.sequences.targets, cut.window.targets[:, block], cut.batch.shifts, targets)
-        if readout.direct is not None:
-            gather(self._heard[block], readout.direct, base, outputs)
-            base = outputs
-        multiply(readout.factor, top, base, outputs)
         self._head(outputs, targets, scale, nll[block], errors)
         return outputs, targets, errors

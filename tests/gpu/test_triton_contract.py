@@ -97,8 +97,8 @@ def test_triton_other_heads(kind, inputs, outputs, scored):
 
 
 @pytest.mark.parametrize("data", [MUSIC, dataset("categorical", 6, 4, scored=1, **SHORT)])
-def test_triton_direct_path(data):
-    check(make_model("tanh", data, direct=True), data.train)
+def test_triton_deep_and_direct_read_out(data):
+    check(make_model("tanh", data, readout_layers=1, direct=True), data.train)
 
 
 def test_triton_shifted_pieces():

@@ -86,8 +86,16 @@ def test_other_heads(kind, inputs, outputs, scored):
 @pytest.mark.parametrize(
     "data", [dataset(lengths=[600, 3]), dataset("categorical", 6, 4, scored=1)]
 )
-def test_the_direct_path(cell, data):
-    check(make_model(cell, data, direct=True), data.train)
+@pytest.mark.parametrize(
+    "readout",
+    [
+        {"direct": True},
+        {"readout_layers": 1},
+        {"readout_layers": 2, "readout_size": 150, "direct": True},
+    ],
+)
+def test_other_read_outs(cell, data, readout):
+    check(make_model(cell, data, **readout), data.train)
 
 
 def test_more_frames_than_any_block():
@@ -121,9 +129,13 @@ def test_a_non_finite_weight_is_seen(cell, poison):
     assert not np.isfinite(update.norm)
 
 
-def test_dropout_masks_the_gradient_as_it_masked_the_states():
-    model = make_model("gru", layers=2, dropout=0.4, input_dropout=0.3)
-    engine, batch, bias = model.engine, whole_batch(MUSIC.train), model.network.layers[0].bias
+@pytest.mark.parametrize("readout_layers", [0, 2])
+def test_dropout_masks_the_gradient_as_it_masked_the_states(readout_layers):
+    model = make_model(
+        "gru", layers=2, dropout=0.4, input_dropout=0.3, readout_layers=readout_layers
+    )
+    split = dataset(lengths=[400, 300, 300]).train  # enough for the rectifiers' kinks to even out
+    engine, batch, bias = model.engine, whole_batch(split), model.network.layers[0].bias
 
     def measure(step):
         engine.seed(5)
@@ -133,7 +145,7 @@ def test_dropout_masks_the_gradient_as_it_masked_the_states():
 
     slope = measure(0)[0, "stack.0.bias"].clone()
     step = 0.02 * slope / slope.norm()
-    rise = (measure(step)[0, "nll"] - measure(-2 * step)[0, "nll"]) / len(MUSIC.train.targets)
+    rise = (measure(step)[0, "nll"] - measure(-2 * step)[0, "nll"]) / len(split.targets)
     assert rise == pytest.approx(2 * float((slope * step).sum()), rel=0.02)
 
 

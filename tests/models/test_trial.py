@@ -49,6 +49,8 @@ CHANGES = {
     "hidden_size": ({}, 13),
     "parameter_budget": ({"hidden_size": None}, 5000),
     "layers": ({}, 2),
+    "readout_layers": ({}, 1),
+    "readout_size": ({"readout_layers": 1}, 7),
     "direct": ({}, True),
     "epochs": ({}, 4),
     "patience": ({"epochs": 30, "learning_rate": 0.1}, 1),
