@@ -16,6 +16,7 @@ from torch import nn
 
 COMPONENTS = 20
 GATES = {"lstm": 4, "gru": 3, "example": 2}
+TORCH_NETS = {"lstm": nn.LSTM, "gru": nn.GRU}
 
 
 def padded_batches(split, batch_size, count):
@@ -65,7 +66,7 @@ def mixture_nll(output, target, library, softplus, logsumexp):
 
 def time_torch(family, width, layout, batches):
     """torch.nn has three families. The others meet `nn.RNN`, which does no more work than they."""
-    kind = {"lstm": nn.LSTM, "gru": nn.GRU}.get(family, nn.RNN)
+    kind = TORCH_NETS.get(family, nn.RNN)
     recurrent, readout = kind(layout.inputs, width), nn.Linear(width, output_count(layout))
     parameters = [*recurrent.parameters(), *readout.parameters()]
     optimizer = torch.optim.Adam(parameters, lr=1e-3, fused=True)

@@ -83,7 +83,7 @@ def compare(cases, pieces=None, samples=4):
         "\n| Data | Cell | Width | Batch | rnnstudy, µs/frame | torch.nn | JAX | Ratio | GFLOP/s |"
     )
     print("|---|---|--:|--:|--:|--:|--:|--:|--:|")
-    ratios = []
+    ratios, torch_times = [], {}
     for source, family, size, batch in cases:
         data = training_data(source, pieces)
         ours, width = time_product(
@@ -91,9 +91,10 @@ def compare(cases, pieces=None, samples=4):
         )
         # The peers' batches are sorted over the whole set, which leaves them the least padding.
         batches = peers.padded_batches(training_data(source).train, batch, samples)
-        others = [
-            t(family, width, data.layout, batches) for t in (peers.time_torch, peers.time_jax)
-        ]
+        same_net = source, peers.TORCH_NETS.get(family), width, batch
+        if same_net not in torch_times:
+            torch_times[same_net] = peers.time_torch(family, width, data.layout, batches)
+        others = [torch_times[same_net], peers.time_jax(family, width, data.layout, batches)]
         ratios.append(min(others) / ours)
         times = " | ".join(f"{seconds * 1e6:.2f}" for seconds in (ours, *others))
         rate = useful_flops(family, width, data.layout) / ours / 1e9

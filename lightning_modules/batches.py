@@ -22,8 +22,8 @@ class Batch(NamedTuple):
 
     @property
     def steps(self) -> int:
-        offsets, longest = self.sequences.offsets, self.pieces[0]
-        return int(offsets[longest + 1] - offsets[longest])
+        offsets, longest = self.sequences.offsets, self.pieces.item(0)
+        return offsets.item(longest + 1) - offsets.item(longest)
 
     def part(self, members: slice) -> "Batch":
         return Batch(self.sequences, self.pieces[members], self.shifts[members])

@@ -71,6 +71,7 @@ class SequenceModel(LightningModule):
 
     def _drop_engine(self, *_: Any) -> None:
         vars(self).pop("engine", None)
+        self._splits.pop("scored", None)  # it may hold a reservoir's states
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "engine"}
@@ -117,8 +118,7 @@ class SequenceModel(LightningModule):
         return self._batches
 
     def val_dataloader(self) -> list[str]:
-        self._splits["scored"] = self._through_reservoir(self._splits["valid"])
-        return ["scored"]  # one step scores the whole split
+        return ["valid"]  # one step scores the whole split
 
     def _through_reservoir(self, split: Any) -> Any:
         """A frozen net's states never change, so they are computed once if they fit in memory."""
@@ -145,11 +145,16 @@ class SequenceModel(LightningModule):
                 updates += train(batch, self._rate, self._flow_weight)
         self._updates.append(_as_table(updates))
 
-    def validation_step(self, split: str, index: int) -> None:
+    def validate(self) -> Score:
+        """Scores the validation split for the current epoch, with any averaged weights."""
+        if "scored" not in self._splits:
+            self._splits["scored"] = self._through_reservoir(self._splits["valid"])
         with self.engine.average.in_place():
-            self.validation = self.score(self._splits[split])
-        if not self.trainer.barebones:
-            self.log("valid_nll", self.validation.nll, batch_size=1)
+            self.validation = self.score(self._splits["scored"])
+        return self.validation
+
+    def validation_step(self, split: str, index: int) -> None:
+        self.log("valid_nll", self.validate().nll, batch_size=1)
 
     def on_train_epoch_end(self) -> None:
         if not self.trainer.barebones:

@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import math
 from collections.abc import Callable
 
 import torch
@@ -54,9 +53,10 @@ class Network(nn.Module):
         self.hidden_weights = nn.ParameterList(hidden)
         *hidden, self.bias = (nn.Parameter(torch.zeros(columns)) for _, columns in shapes)
         self.hidden_biases = nn.ParameterList(hidden)
-        # The read-out may also hear the frame's input, past the layers.
-        direct = nn.Parameter(torch.zeros(layout.inputs, shapes[0][1]))
-        self.direct = direct if settings.direct else None
+        # Each stage of the read-out may also hear the frame's input, past the layers.
+        self.direct = nn.ParameterList(
+            torch.zeros(layout.inputs, columns) for _, columns in shapes if settings.direct
+        )
 
     @property
     def layers(self) -> list[Layer]:
@@ -83,12 +83,13 @@ class Network(nn.Module):
 
     def read_out(self, states: Tensor, inputs: Tensor, rate: float = 0.0) -> Tensor:
         """With dropout at `rate` after each hidden layer."""
-        (weight, bias), *later = self.stages
-        rows = torch.addmm(bias, states, weight)
-        if self.direct is not None:
-            rows = rows.addmm(inputs, self.direct)
-        for weight, bias in later:
-            rows = torch.addmm(bias, dropout(activation(rows), rate, rate > 0), weight)
+        rows = states
+        for index, (weight, bias) in enumerate(self.stages):
+            if index:
+                rows = dropout(activation(rows), rate, rate > 0)
+            rows = torch.addmm(bias, rows, weight)
+            if self.direct:
+                rows = rows.addmm(inputs, self.direct[index])
         return rows
 
     @torch.no_grad()
@@ -134,8 +135,8 @@ def build_network(settings: Settings, layout: Layout, cell_source: str | None) -
         cell = build(size)
         inputs = layout.inputs + (settings.layers - 1) * size
         own = settings.layers * sum(parameter.numel() for parameter in cell.parameters())
-        shapes = _readout_shapes(size, settings, layout)
-        readout = sum(map(math.prod, shapes)) + settings.direct * layout.inputs * shapes[0][1]
+        shapes, heard = _readout_shapes(size, settings, layout), settings.direct * layout.inputs
+        readout = sum((rows + heard) * columns for rows, columns in shapes)
         return own + size * inputs * len(cell.gates) + readout
 
     def too_large(size: int) -> bool:

@@ -11,7 +11,7 @@ from pipeline.search.signals import interruptible
 from pipeline.study import Sets, Study, read_study
 from pipeline.terminal import display, duration
 from pipeline.tracking import Ledger, copying
-from pipeline.workspace import DEFAULT_WORKSPACE, PathLike, absolute, make_workspace
+from pipeline.workspace import DEFAULT_WORKSPACE, PathLike, absolute, last_change, make_workspace
 
 
 def run(
@@ -86,8 +86,5 @@ def _progress_text(progress: Progress) -> str:
 
 
 def _report_is_stale(folder: Path) -> bool:
-    from pipeline.record.reader import JOURNAL, MANIFEST
-
     report = folder / "report.html"
-    changed = max((folder / name).stat().st_mtime for name in (JOURNAL, MANIFEST))
-    return not report.exists() or report.stat().st_mtime < changed
+    return not report.exists() or report.stat().st_mtime < last_change(folder)

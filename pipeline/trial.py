@@ -109,8 +109,7 @@ class _Progress(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         model = self._model
-        totals, score = model.totals(), model.validation
-        assert score is not None
+        totals, score = model.totals(), model.validate()
         last = self.history[-1] if self.history else None
         diverged = not score.nll < self._ceiling or totals.skipped_updates == totals.updates
         epoch = Epoch(
@@ -248,6 +247,7 @@ def _trainer(device: str, epochs: int, callbacks: list[Callback]) -> Trainer:
         max_epochs=epochs,
         callbacks=callbacks,
         barebones=True,
+        limit_val_batches=0,  # Lightning's validation loop would add a tenth to a short epoch
         inference_mode=False,
     )
 

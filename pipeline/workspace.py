@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lightning_modules.errors import InputError
 
+MANIFEST, JOURNAL = "record.json", "journal.log"  # in a study's folder
 DEFAULT_WORKSPACE = "runs"
 DATABASE = "mlflow.db"
 ARTIFACTS = "mlflow-artifacts"
@@ -32,3 +33,9 @@ def make_workspace(workspace: Path) -> None:
 
 def workspace_of(folder: Path) -> Path:
     return folder.parent.parent if folder.parent.name == LOCAL_TRIALS else folder.parent
+
+
+def last_change(folder: Path) -> float:
+    """When a study's record was last written, or 0 if it has none."""
+    paths = [folder / name for name in (MANIFEST, JOURNAL)]
+    return max((path.stat().st_mtime for path in paths if path.exists()), default=0)

@@ -1,6 +1,6 @@
-"""Gives every test, and every process that it starts, a home and a cache of the session's own.
+"""Gives every test, and every process that it starts, a home and a cache of the test run's own.
 
-Set RNNSTUDY_TEST_CACHE to a folder to keep compiled kernels and prepared data between sessions.
+Set RNNSTUDY_TEST_CACHE to a folder to keep compiled kernels and prepared data between runs.
 """
 
 import os

@@ -108,12 +108,12 @@ class Engine(ABC):
         span = self.settings.bptt_steps or steps
         updates = []
         for start in range(0, steps, span):
-            cuts = [
-                Cut(part, window(part, start, start + span), histories)
-                for part, histories in parts
-                if start == 0 or start < part.steps
-            ]
-            frames = sum(cut.window.targets.shape[1] for cut in cuts)
+            cuts, frames = [], 0
+            for part, histories in parts:
+                if start == 0 or start < part.steps:
+                    rows = window(part, start, start + span)
+                    cuts.append(Cut(part, rows, histories))
+                    frames += rows.targets.shape[1]
             if frames:
                 self.perturb()
                 losses = self.backpropagate(cuts, frames, flow_weight)

@@ -65,6 +65,8 @@ class FusedEngine(Engine):
         size = padded(-(-len(self._values) // shares))
         self._shares = [slice(at, at + size) for at in range(0, len(self._values), size)]
         self._rules = [self._compile_rule(share) for share in self._shares]
+        self._to_merge = [(self._parts[:, share], self._free[share]) for share in self._shares]
+        self._part_weights = np.ones(len(self._parts))
         self._busy = 1  # the lanes that the last batch was divided among
         self._measure = 0.0, 0.0  # the last gradient's norm and peak
 
@@ -90,19 +92,19 @@ class FusedEngine(Engine):
         arrays = [flat[None, share] for flat in flats]
         return RowKernel(arrays[0].size, inputs, [*new, graph.lift(0).widened()]), arrays
 
-    def _in_threads(self, work: Callable[[int], Any], count: int) -> list[Any]:
+    def _in_threads(self, work: Callable[..., Any], count: int, *arguments: Any) -> list[Any]:
         if count == 1:
-            return [work(0)]
-        others = [self._pool.submit(work, lane) for lane in range(1, count)]
+            return [work(0, *arguments)]
+        others = [self._pool.submit(work, lane, *arguments) for lane in range(1, count)]
         try:
-            return [work(0), *(other.result() for other in others)]
+            return [work(0, *arguments), *(other.result() for other in others)]
         finally:
             for other in others:  # no kernel may outlive the buffers that it writes on
                 other.exception()
 
     def _refresh(self) -> None:
         shares = len(self._shares)
-        self._in_threads(lambda share: self._factors.refresh(share, shares), shares)
+        self._in_threads(self._factors.refresh, shares, shares)
 
     def seed(self, seed: int) -> None:
         for number, lane in enumerate(self._lanes):
@@ -116,7 +118,7 @@ class FusedEngine(Engine):
         lanes = max(1, min(len(self._lanes), pieces, pieces * steps * weights // _WORK_PER_THREAD))
         # Dealt in turn, so that the lanes have like work. Part k goes to lane k % lanes.
         hand = -(-pieces // lanes)
-        size = lanes * (min(hand, TILE_ROWS) if weights < _CACHED_WEIGHTS else hand)
+        size = lanes * (min(hand, 2 * TILE_ROWS) if weights < _CACHED_WEIGHTS else hand)
         self._busy = lanes
         return [
             batch.part(slice(start + lane, start + size, lanes))
@@ -140,22 +142,24 @@ class FusedEngine(Engine):
         self, cuts: Sequence[Cut], frames: int, flow_weight: float
     ) -> tuple[float, float]:
         lanes = min(self._busy, len(cuts))
+        nll = penalty = terms = squares = peak = 0.0
+        for lane in self._in_threads(self._run_lane, lanes, lanes, cuts, 1 / frames):
+            for own in lane:
+                nll, penalty, terms = nll + own[0], penalty + own[1], terms + own[2]
+        if self._flow:
+            self._part_weights[1::2] = flow_weight / (terms or 1)
+        weights = self._part_weights[: lanes * (1 + self._flow)]
+        for own in self._in_threads(self._merge, len(self._shares), weights):
+            squares, peak = squares + own[0], max(peak, own[1])
+        self._measure = math.sqrt(squares), peak
+        return nll, penalty / (terms or 1)
 
-        def work(lane: int) -> list[tuple[float, float, float]]:
-            return [self._lanes[lane].backpropagate(cut, 1 / frames) for cut in cuts[lane::lanes]]
+    def _run_lane(self, lane: int, lanes: int, cuts: Sequence[Cut], scale: float) -> list[tuple]:
+        return [self._lanes[lane].backpropagate(cut, scale) for cut in cuts[lane::lanes]]
 
-        results = [result for lane in self._in_threads(work, lanes) for result in lane]
-        nll, penalty, terms = map(sum, zip(*results, strict=True))
-        terms = max(terms, 1)
-        factors = np.array([1.0, flow_weight / terms][: 1 + self._flow] * lanes)
-
-        def merge(lane: int) -> tuple[float, float]:
-            share = self._shares[lane]
-            return merge_gradients(self._parts[:, share], factors, self._free[share])
-
-        squares, peaks = zip(*self._in_threads(merge, len(self._shares)), strict=True)
-        self._measure = math.sqrt(sum(squares)), max(peaks)
-        return nll, penalty / terms
+    def _merge(self, share: int, weights: np.ndarray) -> tuple[float, float]:
+        parts, free = self._to_merge[share]
+        return merge_gradients(parts, weights, free)
 
     def update(self, rate: float) -> tuple[float, float]:
         norm, peak = self._measure
@@ -165,16 +169,15 @@ class FusedEngine(Engine):
             self._parts[0] = 0
             self._values[:] = self._clean
             return norm, peak
-        self._steps[()] = step = float(self._steps) + 1
-        numbers = min(norm, 3e38), *self.optimizer.factors(min(rate, 1e36), step)
-
-        def work(lane: int) -> None:
-            rule, arrays = self._rules[lane]
-            rule.constants[:3] = numbers
-            rule(*arrays)
-
-        self._in_threads(work, len(self._rules))
+        self._steps[()] = step = self._steps.item() + 1
+        size, correction = self.optimizer.factors(min(rate, 1e36), step)
+        self._in_threads(self._apply, len(self._rules), min(norm, 3e38), size, correction)
         return norm, peak
+
+    def _apply(self, share: int, norm: float, size: float, correction: float) -> None:
+        rule, arrays = self._rules[share]
+        rule.constants[0], rule.constants[1], rule.constants[2] = norm, size, correction
+        rule(*arrays)
 
     def evaluate(self, cut: Cut, lane: int) -> tuple[np.ndarray, Tensor, Tensor]:
         nll, outputs, targets = self._lanes[lane].evaluate(cut)

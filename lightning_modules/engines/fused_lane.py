@@ -11,7 +11,7 @@ from lightning_modules.engines.fused_layer import FusedLayer, LayerPass, View
 from lightning_modules.engines.fused_readout import FusedReadout, ReadoutPass
 from lightning_modules.network import Network
 from lightning_modules.scan.cpu.buffers import Rows
-from lightning_modules.scan.cpu.frames import drop_out, expand
+from lightning_modules.scan.cpu.frames import column_sum, drop_out, expand
 from lightning_modules.scan.cpu.products import ZEROS
 from lightning_modules.sequences import ReservoirStates
 from lightning_modules.settings import Settings
@@ -83,7 +83,7 @@ class Lane:
             rows = slice(start, start + _HEAD_ROWS)
             _, _, output_errors = self._predict(top, cut, rows, scale, nll)
             self._readout.backward(output_errors, top_errors[rows])
-        total = float(nll.sum(dtype=np.float64))
+        total = column_sum(nll, 0)
         if self._frozen:
             return total, 0.0, 0.0
         if top is not everything:

@@ -8,7 +8,7 @@ from torch import Tensor
 from lightning_modules.batches import Window
 from lightning_modules.network import Layer
 from lightning_modules.scan.cpu.buffers import Rows
-from lightning_modules.scan.cpu.frames import gather, scatter
+from lightning_modules.scan.cpu.frames import column_sum, gather, scatter
 from lightning_modules.scan.cpu.products import (
     ENTRY,
     ZEROS,
@@ -125,7 +125,7 @@ class LayerPass:
         self._errors.fill(0)
         return self._errors[self._past :]
 
-    def backward(self, below: np.ndarray) -> np.ndarray | None:
+    def backward(self, below: np.ndarray) -> tuple[float, float] | None:
         """Adds to the gradients, and to the errors `below`. Returns any (flow penalty, terms)."""
         fused, tape = self._fused, self._tape
         assert fused.backward is not None
@@ -141,4 +141,4 @@ class LayerPass:
             add_column_sums(tape, self._bias)
         for gate, factor in enumerate(fused.to_inputs):
             multiply(factor, tape[:, gate * fused.pitch :], below, below)
-        return flow.sum(0, np.float64) if fused.backward.flow else None
+        return (column_sum(flow, 0), column_sum(flow, 1)) if fused.backward.flow else None

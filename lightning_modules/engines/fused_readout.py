@@ -21,7 +21,7 @@ class FusedReadout:
     def __init__(self, network: Network, values: View, factors: Factors) -> None:
         self.network = network
         self.biases = [values(bias) for _, bias in network.stages]
-        self.direct = None if network.direct is None else values(network.direct)
+        self.direct = [values(weight) for weight in network.direct]
         self.factors, self.transposed = [], []
         for index, (weight, bias) in enumerate(network.stages):
             matrix = values(weight), len(bias)
@@ -39,7 +39,7 @@ class ReadoutPass:
         network = fused.network
         self._fused, self._chance = fused, chance
         self._gradients = [(gradient(weight), gradient(bias)) for weight, bias in network.stages]
-        self._direct = None if network.direct is None else gradient(network.direct)
+        self._direct = [gradient(weight) for weight in network.direct]
         self._outputs = [Rows(len(bias)) for _, bias in network.stages]
         self._width = len(network.stages[0][1])
         self._errors = [Rows(self._width) for _ in network.stages[1:]]
@@ -62,8 +62,8 @@ class ReadoutPass:
                 if rate:
                     self._keys.append(self._chance.getrandbits(63))
                     drop_out(rows, self._width, rate, self._keys[-1], rows)
-            elif fused.direct is not None:
-                gather(heard, fused.direct, base, outputs)
+            if fused.direct:
+                gather(heard, fused.direct[index], base, outputs)
                 base = outputs
             multiply(factor, rows, base, outputs)
             self._inputs.append(rows)
@@ -75,10 +75,10 @@ class ReadoutPass:
         for index in range(len(self._inputs) - 1, -1, -1):
             rows, (weight, bias) = self._inputs[index], self._gradients[index]
             add_outer(rows, errors, weight)
-            if index or self._direct is None:
-                add_column_sums(errors, bias)
+            if self._direct:
+                scatter(self._heard, errors, self._direct[index], bias)
             else:
-                scatter(self._heard, errors, self._direct, bias)
+                add_column_sums(errors, bias)
             below = self._errors[index - 1](len(rows)) if index else top_errors
             if (transposed := self._fused.transposed[index]) is not None:
                 multiply(transposed, errors, ZEROS, below)

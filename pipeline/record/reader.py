@@ -16,14 +16,13 @@ from pipeline.record.entries import FORMAT, DataEntry, RunEntry, SearchEntry, St
 from pipeline.record.journal import Journal
 from pipeline.record.lock import is_locked
 from pipeline.results import Assessment, Conditions, Epoch
+from pipeline.workspace import JOURNAL, MANIFEST
 
 if TYPE_CHECKING:
     import optuna
 
     from pipeline.data import Prepared
 
-MANIFEST = "record.json"
-JOURNAL = "journal.log"
 STUDY_FILE = "study.yaml"
 CURVE = "curve.jsonl"
 CHECKPOINT = "best.ckpt"

@@ -22,17 +22,9 @@ from lightning_modules.cache import write_atomically
 from lightning_modules.errors import InputError
 from pipeline.record.entries import FORMAT, SearchEntry, Stage, Trial, stored
 from pipeline.record.lock import take_lock
-from pipeline.record.reader import (
-    ASSESSMENT,
-    CHECKPOINT,
-    CURVE,
-    JOURNAL,
-    MANIFEST,
-    Record,
-    so_far,
-    study_name,
-)
+from pipeline.record.reader import ASSESSMENT, CHECKPOINT, CURVE, Record, so_far, study_name
 from pipeline.results import Epoch, Result
+from pipeline.workspace import JOURNAL, MANIFEST
 
 RESUME = "resume.bin"
 

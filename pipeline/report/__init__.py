@@ -13,8 +13,3 @@ def write_report(folder: str | os.PathLike[str], *, pdf: bool = True) -> Path:
     from pipeline.report.files import write_files
 
     return write_files(Record(folder), pdf)
-
-
-def warm_up() -> None:
-    """Does the imports that `write_report` needs, for a caller that has time to spare now."""
-    import pipeline.report.files  # noqa: F401

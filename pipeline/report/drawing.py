@@ -172,7 +172,7 @@ def _pen(style: Style) -> dict[str, Any]:
 
 def _series(axes: Axes, series: Series, limits: tuple[float, float] | None, crowded: bool) -> None:
     style, x, y = series.style, np.asarray(series.x, float), np.asarray(series.y, float)
-    pen: dict[str, Any] = _pen(style)
+    pen = _pen(style)
     dots: dict[str, Any] = pen | {
         "ls": "",
         "marker": style.marker,
@@ -193,7 +193,8 @@ def _series(axes: Axes, series: Series, limits: tuple[float, float] | None, crow
             if spread:
                 axes.vlines(x, *spread, color=style.colour, lw=1)
         case "intervals":
-            axes.plot(x, y, **dots | {"ms": 5.5})
+            dots["ms"] = 5.5
+            axes.plot(x, y, **dots)
             if spread:
                 axes.hlines(y, *spread, color=style.colour, lw=1.8)
             else:
@@ -201,13 +202,14 @@ def _series(axes: Axes, series: Series, limits: tuple[float, float] | None, crow
         case "level":
             axes.axhline(y[0], **pen)
         case "diverged":
-            above = {"marker": "x", "mew": 1.1, "transform": axes.get_xaxis_transform()}
-            axes.plot(x, np.full(len(x), _STRIP), **dots | above)
+            dots |= {"marker": "x", "mew": 1.1, "transform": axes.get_xaxis_transform()}
+            axes.plot(x, np.full(len(x), _STRIP), **dots)
         case "winners":
-            axes.plot(x, y, **dots | {"marker": "o", "ms": 9.5, "mfc": "none", "zorder": 3})
+            dots |= {"marker": "o", "ms": 9.5, "mfc": "none", "zorder": 3}
+            axes.plot(x, y, **dots)
         case _:
-            hollow = {"mfc": "none", "alpha": 0.6} if series.kind == "pruned" else {"alpha": 0.85}
-            axes.plot(x, np.clip(y, *limits) if limits else y, **dots | hollow)
+            dots |= {"mfc": "none", "alpha": 0.6} if series.kind == "pruned" else {"alpha": 0.85}
+            axes.plot(x, np.clip(y, *limits) if limits else y, **dots)
 
 
 def _ticks(line: Any, axis: Axis) -> None:

@@ -15,6 +15,7 @@ from pipeline.report.contests import Contest, by_arm, by_data, contests, in_plan
 from pipeline.report.drawing import draw
 from pipeline.report.frames import trials_csv
 from pipeline.report.importances import FEWEST_TRIALS, importances
+from pipeline.terminal import duration
 from pipeline.winners import trial_text
 
 _OF_A_CONTEST = (
@@ -78,7 +79,7 @@ def _page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"counted": wording.counted, "duration": wording.duration}
+    environment.filters |= {"counted": wording.counted, "duration": duration}
     entrants = [entrant for contest in everything for entrant in contest.entrants]
     trials = [trial for trial in record.trials.values() if not trial.superseded]
     shares = {

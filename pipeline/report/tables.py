@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from pipeline.report.contests import Contest, Entrant
 from pipeline.report.published import Published, published
-from pipeline.report.wording import duration, printable
+from pipeline.report.wording import printable
+from pipeline.terminal import duration
 
 _OUTCOMES = ("complete", "pruned", "diverged", "failed")
 _LATEX = {

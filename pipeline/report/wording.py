@@ -14,12 +14,6 @@ def number(value: float) -> str:
     return f"{value:,g}"
 
 
-def duration(seconds: float) -> str:
-    if seconds < 100:
-        return f"{seconds:.{2 if seconds < 1 else 1}f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from pipeline.record.lock import is_locked
-from pipeline.record.reader import MANIFEST
+from pipeline.workspace import MANIFEST
 
 ORPHAN_SECONDS = 5  # to close the open runs in, when the driver has been killed
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from lightning_modules.cache import write_atomically
-from pipeline.workspace import LOCAL_TRIALS
+from pipeline.workspace import LOCAL_TRIALS, MANIFEST
 
 _FILE = "mlflow.json"
 
@@ -33,7 +33,5 @@ class Ledger:
 
 def record_folders(workspace: Path) -> list[Path]:
     """The folders of studies and of local trials, the latest first."""
-    from pipeline.record.reader import MANIFEST
-
     manifests = [*workspace.glob(f"*/{MANIFEST}"), *workspace.glob(f"{LOCAL_TRIALS}/*/{MANIFEST}")]
     return [path.parent for path in sorted(manifests, key=lambda path: -path.stat().st_mtime)]

@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from lightning_modules.errors import InputError
 from pipeline.tracking.environment import mlflow_environment, server_address
+from pipeline.workspace import last_change
 
 SERVER_SECONDS = 30  # after training, the most that a slow server may hold the command up
 INTERRUPTED_SECONDS = 10
@@ -46,14 +48,18 @@ def copying(
     listener = threading.Thread(target=_listen, args=(process, copy, ending, on_note), daemon=True)
     listener.start()
     limit: float | None = INTERRUPTED_SECONDS
+    before, refused = last_change(folder), False
     try:
         yield copy
         limit = SERVER_SECONDS if server_address() and not copy.catching_up else None
+    except InputError:
+        refused = last_change(folder) == before  # then there is nothing new to wait for
+        raise
     finally:
         with process:
             ending.set()
             try:
-                in_time = _finish(process, copy, limit, on_activity)
+                in_time = refused or _finish(process, copy, limit, on_activity)
             finally:
                 process.kill()
                 listener.join()

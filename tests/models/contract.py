@@ -74,7 +74,7 @@ def make_model(cell, data=None, *, seed=0, threads=1, scan=None, **settings):
     masks = model.network.masks
     with torch.no_grad():
         for name, parameter in model.network.named_parameters():
-            if parameter.dim() != 2 or name.endswith(("bias", "direct")):
+            if parameter.dim() != 2 or name.endswith("bias") or "direct" in name:
                 parameter += 0.2 * torch.randn_like(parameter) * masks.get(name, 1)
     return model
 

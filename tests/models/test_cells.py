@@ -217,14 +217,14 @@ def test_parameter_count(cell, recurrent):
 
 def test_a_deep_read_out_is_a_perceptron_on_the_state_and_the_input():
     network = make_model("tanh", readout_layers=2, readout_size=9, direct=True).network
-    linear = [nn.Linear(17 + 88, 9), nn.Linear(9, 9), nn.Linear(9, 88)]
-    for peer, (weight, bias) in zip(linear, network.stages, strict=True):
-        peer.weight.data = (torch.cat([weight, network.direct]) if peer is linear[0] else weight).T
-        peer.bias.data = bias
-    perceptron = nn.Sequential(linear[0], nn.ReLU(), linear[1], nn.ReLU(), linear[2])
-    rows = torch.randn(6, 17 + 88)
-    torch.testing.assert_close(network.read_out(*rows.split([17, 88], 1)), perceptron(rows))
-    assert network.count() == 106 * 17 + sum(p.numel() for p in perceptron.parameters())
+    linear = [nn.Linear(17 + 88, 9), nn.Linear(9 + 88, 9), nn.Linear(9 + 88, 88)]
+    rows, inputs = states, _ = torch.randn(6, 17 + 88).split([17, 88], 1)
+    for peer, (weight, bias), direct in zip(linear, network.stages, network.direct, strict=True):
+        peer.weight.data, peer.bias.data = torch.cat([weight, direct]).T, bias
+        outputs = peer(torch.cat([rows, inputs], 1))
+        rows = outputs.relu()
+    torch.testing.assert_close(network.read_out(states, inputs), outputs)
+    assert network.count() == 106 * 17 + sum(p.numel() for p in nn.ModuleList(linear).parameters())
 
 
 @pytest.mark.parametrize("cell", [cell for cell in CELLS if ".py" not in str(CELLS[cell])])

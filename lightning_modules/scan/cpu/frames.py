@@ -73,6 +73,15 @@ def drop_out(rows: np.ndarray, width: int, rate: float, key: int, out: np.ndarra
             position += LANES
 
 
+@kernel(_MATRIX, int64)
+def column_sum(rows: np.ndarray, column: int) -> float:
+    """In float64. NumPy takes longer to set this up than a short piece's head takes to run."""
+    result = 0.0
+    for row in range(len(rows)):
+        result += rows[row, column]
+    return result
+
+
 @inlined
 def _find_nonzero(row: Any, width: int, found: Any) -> int:
     count = 0

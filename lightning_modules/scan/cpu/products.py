@@ -35,6 +35,7 @@ _MATRIX = array(float32, 2)
 ZEROS = aligned(MAX_WIDTH)[None]
 _ROW_BLOCK = 12 * TILE_ROWS  # rows of the left factor that stay in cache while panels pass
 _FRAME_BLOCK = 128  # frames of a panel that stay in cache while a weight gradient is summed
+_COPIED_WIDTH = 128
 _SPARSE_DENSITY = 0.2
 
 
@@ -146,28 +147,33 @@ def multiply(factor: np.ndarray, a: np.ndarray, base: np.ndarray, out: np.ndarra
     )
 
 
+@inlined
+def _copy(source: Any, source_row: int, rows: int, columns: int, out: Any, out_row: int) -> None:
+    for row in range(rows):
+        for j in range(0, columns, LANES):
+            store(out, row * out_row + j, load(source, row * source_row + j))
+
+
 @kernel(int64, _MATRIX, _MATRIX, _MATRIX)
 def _add_outer(dense: int, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
     left_row, right_row, out_row = left.strides[0] // 4, right.strides[0] // 4, out.strides[0] // 4
-    c = pointer(out)
+    c, (rows, columns) = pointer(out), out.shape
+    # Tiles would meet wide operands a cache line at a time. A copy streams them in.
+    copied = min(rows, columns) >= _COPIED_WIDTH
+    a_row, b_row = ((rows + LANES - 1) // LANES | 1) * LANES, columns | LANES
+    room = np.empty(_FRAME_BLOCK * (a_row + b_row) * copied + LANES, np.float32)
     for frame in range(0, len(right), _FRAME_BLOCK):
         frames = min(_FRAME_BLOCK, len(right) - frame)
         a, b = shift(pointer(left), frame * left_row), shift(pointer(right), frame * right_row)
-        _call(
-            dense,
-            b,
-            frames,
-            out.shape[1] // LANES,
-            right_row,
-            len(out),
-            a,
-            1,
-            left_row,
-            c,
-            out_row,
-            c,
-            out_row,
-        )
+        if copied:
+            own_a = shift(pointer(room), -(room.ctypes.data // 4) % LANES)
+            own_b = shift(own_a, frames * a_row)
+            _copy(a, left_row, frames, rows, own_a, a_row)
+            _copy(b, right_row, frames, columns, own_b, b_row)
+            a, b = own_a, own_b
+        else:
+            a_row, b_row = left_row, right_row
+        _call(dense, b, frames, columns // LANES, b_row, rows, a, 1, a_row, c, out_row, c, out_row)
 
 
 _DENSE = _dense.address
