@@ -1,5 +1,6 @@
 """Runs a study: the search, its copy in MLflow and its report. And tells how far one has got."""
 
+import functools
 import platform
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,7 @@ from pipeline.report import write_report
 from pipeline.search import Progress, check_workspace, run_study
 from pipeline.search.signals import interruptible
 from pipeline.study import Sets, Study, read_study
-from pipeline.terminal import display, duration
+from pipeline.terminal import Display, display, duration
 from pipeline.tracking import Ledger, copying
 from pipeline.workspace import DEFAULT_WORKSPACE, PathLike, absolute, last_change, make_workspace
 
@@ -44,7 +45,7 @@ def run(
             redo=[redo] if isinstance(redo, str) else redo,
             on_note=out.note,
             on_loading=out.count,
-            on_progress=lambda progress: out.show(_progress_text(progress)),
+            on_progress=functools.partial(_follow, out),
         )
         copy.catching_up = not trained
         if not trained:
@@ -73,6 +74,12 @@ def summary(study: Study) -> str:
         f"{searches:,} search{'es' * (searches != 1)}, {trials:,} search trial{'s' * (trials != 1)}"
         f" and {searches * study.confirm_seeds:,} to confirm"
     )
+
+
+def _follow(out: Display, progress: Progress) -> None:
+    out.show(_progress_text(progress))
+    if progress.done and progress.total - progress.done == 1:  # a core has come free
+        import pipeline.report.files  # noqa: F401
 
 
 def _progress_text(progress: Progress) -> str:

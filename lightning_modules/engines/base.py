@@ -126,7 +126,9 @@ class Engine(ABC):
     def cuts(self, batch: Batch) -> Iterable[Cut]:
         """A whole batch in windows of bounded size. State carries over, so nothing is lost."""
         histories = [None] * self._depth
-        span = max(self.scoring_rows // len(batch.pieces), self.network.layers[0].cell.depth)
+        # Frames that are not scored pass through no read-out, so more of them fit in cache.
+        rows = self.scoring_rows * (1 if batch.sequences.scored is None else 4)
+        span = max(rows // len(batch.pieces), self.network.layers[0].cell.depth)
         for start in range(0, batch.steps, span):
             yield Cut(batch, window(batch, start, start + span), histories)
 

@@ -27,7 +27,7 @@ from lightning_modules.settings import Settings
 # Waking a thread takes about as long as this many multiply-adds, or a pass over this many weights.
 _WORK_PER_THREAD, _WEIGHTS_PER_THREAD = 2_000_000, 100_000
 # A net with fewer weights stays in cache, so its frames should too: it runs a batch part by part.
-_CACHED_WEIGHTS = 150_000
+_CACHED_WEIGHTS, _CACHED_ROWS = 150_000, 2560
 
 
 class FusedEngine(Engine):
@@ -118,7 +118,9 @@ class FusedEngine(Engine):
         lanes = max(1, min(len(self._lanes), pieces, pieces * steps * weights // _WORK_PER_THREAD))
         # Dealt in turn, so that the lanes have like work. Part k goes to lane k % lanes.
         hand = -(-pieces // lanes)
-        size = lanes * (min(hand, 2 * TILE_ROWS) if weights < _CACHED_WEIGHTS else hand)
+        if weights < _CACHED_WEIGHTS:
+            hand = min(hand, TILE_ROWS * max(1, _CACHED_ROWS // (TILE_ROWS * steps)))
+        size = lanes * hand
         self._busy = lanes
         return [
             batch.part(slice(start + lane, start + size, lanes))

@@ -4,6 +4,7 @@ import base64
 from pathlib import Path
 
 import jinja2
+import joblib
 
 from lightning_modules.cache import write_atomically
 from lightning_modules.errors import InputError
@@ -25,6 +26,7 @@ _OF_A_CONTEST = (
 _OF_A_DATA_SET = (sweeps.sweep, sweeps.success)
 _AS_PNG = ("differences", "nll-time", "sweep", "gradient-flow", "success")  # MLflow gets these
 _FORMATS = ("svg", "png", "pdf")
+_CHARTS_PER_WORKER = 6  # drawing this many repays starting a process
 
 
 def write_files(record: Record, pdf: bool) -> Path:
@@ -36,9 +38,8 @@ def write_files(record: Record, pdf: bool) -> Path:
 
     charts = plan_charts(everything)
     files: dict[Path, bytes] = {}
-    for chart in charts:
-        formats = ["svg", *["png"] * (chart.kind in _AS_PNG), *["pdf"] * pdf]
-        files |= {figures / f"{chart.name}.{f}": c for f, c in draw(chart, formats).items()}
+    for chart, drawn in zip(charts, _draw_all(charts, pdf), strict=True):
+        files |= {figures / f"{chart.name}.{form}": content for form, content in drawn.items()}
     pictures = [(chart, files[figures / f"{chart.name}.svg"]) for chart in charts]
     results = [tables.results_table(contest) for contest in everything]
     texts = {
@@ -58,6 +59,14 @@ def write_files(record: Record, pdf: bool) -> Path:
     except OSError as error:
         raise InputError(f"Cannot write the report in {record.folder}: {error.strerror}") from None
     return record.folder / "report.html"
+
+
+def _draw_all(charts: list[Chart], pdf: bool) -> list[dict[str, bytes]]:
+    workers = max(1, min(joblib.cpu_count(), len(charts) // _CHARTS_PER_WORKER))
+    return joblib.Parallel(workers, idle_worker_timeout=1)(
+        joblib.delayed(draw)(chart, ["svg", *["png"] * (chart.kind in _AS_PNG), *["pdf"] * pdf])
+        for chart in charts
+    )
 
 
 def plan_charts(everything: list[Contest]) -> list[Chart]:

@@ -4,7 +4,6 @@ import math
 import warnings
 
 import optuna
-from optuna.importance import PedAnovaImportanceEvaluator
 
 from pipeline.record import Trial
 from pipeline.report.contests import Entrant
@@ -24,9 +23,12 @@ def importances(entrant: Entrant) -> dict[str, float]:
     names = {name for trial in trials for name in trial.params}
     if len(trials) < FEWEST_TRIALS or usable < _FEWEST_GOOD or len(names) < 2:
         return {}
+    from optuna import importance  # it loads scikit-learn, which takes a second
+
     recorded = entrant.record.optuna_study(entrant.standing.search).get_trials(deepcopy=False)
     ranges = {frozen.user_attrs["trial"]["id"]: frozen.distributions for frozen in recorded}
     good = min(max(_FEWEST_GOOD, len(trials) // 10), usable)
+    quantile = (good - 0.5) / len(trials)
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -39,8 +41,8 @@ def importances(entrant: Entrant) -> dict[str, float]:
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of settings that act in only a few trials
-        evaluator = PedAnovaImportanceEvaluator(target_quantile=(good - 0.5) / len(trials))
-        return optuna.importance.get_param_importances(study, evaluator=evaluator)
+        evaluator = importance.PedAnovaImportanceEvaluator(target_quantile=quantile)
+        return importance.get_param_importances(study, evaluator=evaluator)
 
 
 def _merit(trial: Trial) -> tuple[int, int, float]:

@@ -1,6 +1,7 @@
 """The report's files, each read by a program that reads such files."""
 
 import csv
+import shutil
 import json
 from xml.etree import ElementTree
 
@@ -95,3 +96,14 @@ def test_the_frames_hold_the_record(folder):
 )
 def test_a_study_that_is_unfinished_or_went_wrong_has_a_report(tmp_path, fate, text):
     assert text in pipeline.write_report(invent(tmp_path, STUDY, fate), pdf=False).read_text()
+
+
+def test_figures_drawn_in_several_processes_are_the_same(folder, tmp_path, monkeypatch):
+    def figures(place):
+        return {path.name: path.read_bytes() for path in place.glob("figures/*.svg")}
+
+    copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("figures"))
+    monkeypatch.setattr("pipeline.report.files._CHARTS_PER_WORKER", 1)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
+    pipeline.write_report(copy, pdf=False)
+    assert figures(copy) == figures(folder) != {}
