@@ -33,9 +33,13 @@ from pipeline.study.plan import ConfirmOptions, Resources, Search, SearchOptions
 from pipeline.study.ranges import as_text, is_range
 from pipeline.workspace import PathLike, is_reserved
 
-SECTIONS = ("name", "data", "settings", "compare", "sweep", "search", "confirm", "per_trial")
+SECTIONS = (
+    *("name", "data", "settings", "per_data", "compare", "sweep"),
+    *("search", "confirm", "per_trial"),
+)
 MAX_SEARCHES = 2_000
 MAX_NAME_BYTES = 200
+_DEPTHS = {"settings": 1, "sweep": 1, "per_data": 2}  # of the dotted settings within a section
 _SHIPPED = Path(__file__).parents[2] / "studies"
 
 Options = TypeVar("Options", bound=Checked)
@@ -47,6 +51,7 @@ class _Arm:
     name: str
     settings: Layer
     sweep: Sweep
+    per_data: dict[str, Layer]  # by the source's label
 
 
 def shipped_studies() -> dict[str, Path]:
@@ -89,9 +94,9 @@ def _override(document: Document, assignment: str) -> None:
             raise InputError(f"--set {assignment}: the study has no such arm. {hint}")
         arm = max(named, key=len, default=rest)
         rest = rest[len(arm) + 1 :]
-        steps = ["compare", arm, *(rest.split(".", 1) if rest.startswith("sweep.") else [rest])]
+        steps = ["compare", arm, *rest.split(".", _DEPTHS.get(rest.partition(".")[0], 0))]
     else:
-        steps = key.split(".", 1 if section in ("settings", "sweep") else -1)
+        steps = key.split(".", _DEPTHS.get(section, -1))
     steps = [step for step in steps if step]
     holder = document.override(steps, assignment)
     for other in [other for other in holder if other != steps[-1] and replaces(other, steps[-1])]:
@@ -112,7 +117,8 @@ def _read(document: Document, path: Path, sets: tuple[str, ...], name: str | Non
     confirm_per_trial = _mapping(confirm.pop("per_trial", None), "confirm.per_trial")
     confirm_seeds = _options(ConfirmOptions, confirm, "confirm").seeds
     resources = _options(Resources, asdict(per_trial) | confirm_per_trial, "confirm.per_trial")
-    searches, notes = _searches(document, options)
+    other_data = any(split_assignment(assignment)[0] == "data" for assignment in sets)
+    searches, notes = _searches(document, options, other_data)
     return Study(
         name=name,
         path=path.absolute(),
@@ -185,6 +191,13 @@ def _settings(values: dict[str, Any], where: str, document: Document) -> Layer:
     return layer
 
 
+def _per_data(value: Any, where: str, document: Document) -> dict[str, Layer]:
+    return {
+        label: _settings(_mapping(values, join(where, label)), join(where, label), document)
+        for label, values in _mapping(value, where).items()
+    }
+
+
 def _sweep(value: Any, where: str, document: Document) -> Sweep:
     sweep: Sweep = {}
     for key, listed in _mapping(value, where).items():
@@ -225,26 +238,39 @@ def _arms(document: Document, shared: Layer, sweep: Sweep) -> list[_Arm]:
         where = f"compare.{name}"
         values = _mapping(value, where)
         own_sweep = _sweep(values.pop("sweep", None), f"{where}.sweep", document)
+        per_data = _per_data(values.pop("per_data", None), f"{where}.per_data", document)
         settings = _settings(values, where, document)
-        for key, other in itertools.product(own_sweep, settings):
-            if replaces(key, other):
-                raise SettingError(settings[other].where, "is also swept in this arm. Keep one.")
+        for layer in (settings, *per_data.values()):
+            for key, other in itertools.product(own_sweep, layer):
+                if replaces(key, other):
+                    raise SettingError(layer[other].where, "is also swept in this arm. Keep one.")
         if name.lower() in OPTIONS and "cell" not in {*shared, *sweep, *settings, *own_sweep}:
             settings["cell"] = parse_entry("cell", name, where, document)
         if _label(name, where) in [arm.name for arm in arms]:
             raise SettingError(where, "has the same name as another arm")
-        arms.append(_Arm(_label(name, where), settings, own_sweep))
+        arms.append(_Arm(_label(name, where), settings, own_sweep, per_data))
     cells = [cell.name for cell in shared["cell"].value] if "cell" in shared else ["gru"]
-    return arms or [_Arm(cells[0] if len(cells) == 1 and "cell" not in sweep else "main", {}, {})]
+    only = cells[0] if len(cells) == 1 and "cell" not in sweep else "main"
+    return arms or [_Arm(only, {}, {}, {})]
 
 
-def _searches(document: Document, options: SearchOptions) -> tuple[list[Search], list[str]]:
+def _searches(
+    document: Document, options: SearchOptions, other_data: bool
+) -> tuple[list[Search], list[str]]:
+    """With `other_data`, the file's own sources were replaced, so `per_data` may name others."""
     values = document.values
     sources = _sources(document)
     shared = _settings(_mapping(values.get("settings"), "settings"), "settings", document)
     for_all = parse_layer({k: v for k, v in values.items() if k not in SECTIONS}, "", document)
     sweep = _sweep(values.get("sweep"), "sweep", document)
     arms = _arms(document, shared, sweep)
+    per_data = _per_data(values.get("per_data"), "per_data", document)
+    labels = [source.label for source in sources]
+    for where, layers in {"": per_data, **{f"compare.{a.name}.": a.per_data for a in arms}}.items():
+        for label in layers:
+            if label not in labels and not other_data:
+                problem = f"is not in the study's data. {suggestion(label, labels)}"
+                raise SettingError(f"{where}per_data.{label}", problem)
     points = sum(math.prod(map(len, (sweep | arm.sweep).values())) for arm in arms)
     if points * len(sources) > MAX_SEARCHES:
         problem = f"makes {points * len(sources):,} searches. The limit is {MAX_SEARCHES:,}."
@@ -260,10 +286,11 @@ def _searches(document: Document, options: SearchOptions) -> tuple[list[Search],
             entries = {key: entry for key, (_, entry) in zip(swept, point, strict=True)}
             inherited = {key: entry for key, entry in entries.items() if key not in arm.sweep}
             own = {key: entry for key, entry in entries.items() if key in arm.sweep}
-            layers = [common, for_all, inherited, arm.settings, own]
+            general = [common, per_data.get(source.label, {}), for_all, inherited]
+            stack = [*general, arm.settings, arm.per_data.get(source.label, {}), own]
             here = Fates()
-            changed = combine_source(source, layers, here)
-            space = combine(layers, source.domain, here)
+            changed = combine_source(source, stack, here)
+            space = combine(stack, source.domain, here)
             at = {k: shown for k, (shown, e) in zip(swept, point, strict=True) if e in here.acted}
             search = Search(
                 data=changed.label,
@@ -278,7 +305,8 @@ def _searches(document: Document, options: SearchOptions) -> tuple[list[Search],
                 here.idle.setdefault(entry, "the arm has its own value")
             fates[arm.name].acted |= here.acted
             fates[arm.name].idle |= here.idle
-    return list(searches.values()), _judge(arms, fates, [shared, for_all, *_points(sweep)])
+    shared_layers = [shared, *per_data.values(), for_all, *_points(sweep)]
+    return list(searches.values()), _judge(arms, fates, shared_layers)
 
 
 def _points(sweep: Sweep) -> list[Layer]:
@@ -294,11 +322,11 @@ def _judge(arms: list[_Arm], fates: dict[str, Fates], inherited: list[Layer]) ->
     for key, entry in (item for layer in inherited for item in layer.items()):
         if entry not in anywhere.acted and key.startswith("cell."):
             check_option(key, entry, list(OPTIONS))
-        if key.startswith("data.") and not entry.where.startswith("settings."):
+        if key.startswith("data.") and not entry.where.startswith(("settings.", "per_data.")):
             refuse_idle([{key: entry}], anywhere)
     dropped: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for arm in arms:
-        refuse_idle([arm.settings, *_points(arm.sweep)], fates[arm.name])
+        refuse_idle([arm.settings, *arm.per_data.values(), *_points(arm.sweep)], fates[arm.name])
         for entry, why in fates[arm.name].never_acted().items():
             dropped[entry.where, why][arm.name] = None
     return sorted(

@@ -18,6 +18,9 @@ LAUGHS = "x0: &a0 [1, 1]\n" + "".join(
 )
 MISTAKES = [
     ("compare:\n  gru:\n    learnig_rate: 1", 4, "gru.learnig_rate is not a setting. Did you mean"),
+    ("per_data:\n  nottingam: {epochs: 2}", 3, "nottingam is not in the study's data"),
+    ("compare:\n  esn:\n    per_data: {x: {epochs: 2}}", 4, "x is not in the study's data"),
+    ("per_data: {x: 3}", 2, "per_data.x must be a mapping"),
     ("serach: {trials: 3}", 2, "Did you mean search?"),
     ("epochs: 3", 2, "Put it under settings."),
     ("search:\n  trails: 3", 3, "Did you mean trials?"),

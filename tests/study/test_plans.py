@@ -39,6 +39,26 @@ def test_there_is_a_search_for_each_data_set_arm_and_sweep_point(study):
     assert plan.confirm_per_trial == Resources(cpus=2, gpus=1)
 
 
+def test_a_data_set_may_have_settings_of_its_own(study):
+    text = """
+    data: [jsb_chorales, nottingham]
+    settings: {epochs: 1, batch_size: 1}
+    per_data: {nottingham: {epochs: 2, batch_size: 2, hidden_size: 9}}
+    compare:
+      gru: {}
+      skip: {epochs: 3, per_data: {jsb_chorales: {epochs: 4}}}
+    """
+
+    def values(*sets, keys=("epochs", "batch_size")):
+        return [tuple(map(space.get, keys)) for space in spaces(study(text, *sets)).values()]
+
+    assert values() == [(1, 1), (4, 1), (2, 2), (3, 2)]
+    assert values(keys=["hidden_size"]) == [(None,), (None,), (9,), (9,)]
+    assert values("data=nottingham", "per_data.nottingham.epochs=5") == [(5, 2), (3, 2)]
+    delay = "compare.skip.per_data.nottingham.cell.delay=7"
+    assert values(delay, keys=["cell.delay"])[1::2] == [(4,), (7,)]
+
+
 def test_an_arm_replaces_shared_values_and_the_size_key(study):
     plan = study(EXAMPLE)
     tanh, gru = (spaces(plan)[f"nottingham / {arm} layers=2"] for arm in ("tanh", "gru"))
