@@ -1,5 +1,6 @@
 """A user's way through the commands, on one small real study."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,11 @@ def test_run_ends_with_the_leaderboard_and_the_next_commands(done, command):
     for text in "fixed rate", str(done.folder), "runs/s/report.html", "rnnstudy rerun runs/s":
         assert text in done.output
     assert command("status", "runs/s") in done.output
+
+
+def test_a_users_own_pipeline_on_the_path_hides_nothing(done):
+    path = os.pathsep.join([str(done.home), done.environment["PYTHONPATH"]])  # as in a Ray job
+    assert "hidden_size: 8" in done.run("best", "runs/s", command=True, PYTHONPATH=path)
 
 
 def test_status_as_json(command):
