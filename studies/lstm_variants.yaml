@@ -6,11 +6,11 @@ data: jsb_chorales
 settings:
   hidden_size: {log_integer: [20, 200]}
   epochs: 60
-  patience: 15
+  patience: 10
   batch_size: 1
   optimizer: sgd
   momentum: {uniform: [0, 0.95]}
-  learning_rate: {log_uniform: [1e-3, 1]}
+  learning_rate: {log_uniform: [3e-3, 1.5]}
   clip: none
 compare:
   standard: {cell: {name: lstm, peepholes: true}}

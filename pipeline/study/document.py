@@ -17,6 +17,8 @@ from ruamel.yaml.reader import ReaderError
 
 from lightning_modules.errors import InputError, SettingError
 
+# Text copied from a page has no-break spaces, which YAML would take as part of a key or a value.
+_NO_BREAK = re.compile(r"(?<![^\s:,-])\xa0+|\xa0+(?![^\s:#])")
 MAX_BYTES = 200_000
 MAX_DEPTH = 20
 MAX_VALUES = 100_000  # counted after aliases are expanded
@@ -71,7 +73,9 @@ class Document:
     def parse(cls, text: str, origin: str, base: Path) -> Self:
         document = cls(origin, base, text)
         try:
-            document.values = _load(text, document.lines)
+            document.values = _load(
+                _NO_BREAK.sub(lambda run: " " * len(run[0]), text), document.lines
+            )
         except _Malformed as error:
             raise InputError(f"{origin}:{error.line}: {error.problem}") from None
         if not isinstance(document.values, dict):

@@ -139,6 +139,7 @@ def test_generated_tasks_have_their_own_defaults_and_options(study):
     [
         lambda text: b"\xef\xbb\xbf" + text,
         lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.replace(b" ", "\N{NO-BREAK SPACE}".encode()),
         lambda text: text.replace(b"20000", b"20_000"),
         lambda text: text.replace(b"20000", b"2e4"),
         lambda text: text.replace(b"1e-4", b"0.0001"),

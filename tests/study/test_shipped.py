@@ -31,9 +31,9 @@ def test_a_shipped_study(name):
     assert pipeline.check(name).study.name == name
 
 
-def test_the_shipped_trial_files():
-    for path in ROOT.glob("studies/best/*.yaml"):
-        assert read_trial_file(path).source.label == path.stem
+@pytest.mark.parametrize("data", ["jsb_chorales", "nottingham", "musedata", "piano_midi"])
+def test_a_shipped_trial_file(data):
+    assert read_trial_file(ROOT / f"studies/best/{data}.yaml").source.label == data
 
 
 def test_quickstart_searches_every_family_with_clipping_and_the_regulariser():
