@@ -1,8 +1,8 @@
 """The report's files, each read by a program that reads such files."""
 
 import csv
-import shutil
 import json
+import shutil
 from xml.etree import ElementTree
 
 import pandas
