@@ -32,8 +32,8 @@ def is_held(hold):
         return False
 
 
-def validation_step(model, batch, index):
-    plain_step(model, batch, index)
+def validate(model):
+    plain(model)
     options = model.settings.cell.options
     act, folder = options.get("act"), Path(os.environ["RIGGED_NOTES"])
     epoch = model.epoch + 1
@@ -55,8 +55,8 @@ def validation_step(model, batch, index):
     elif act in ("freeze_once", "hang_once") and epoch == 2 and not (folder / act).exists():
         (folder / act).touch()
         os.kill(os.getpid(), signal.SIGSTOP) if act == "freeze_once" else time.sleep(1000)
+    return model.validation
 
 
-plain_step = getattr(SequenceModel.validation_step, "plain", SequenceModel.validation_step)
-validation_step.plain = plain_step
-SequenceModel.validation_step = validation_step
+plain = validate.plain = getattr(SequenceModel.validate, "plain", SequenceModel.validate)
+SequenceModel.validate = validate
