@@ -35,6 +35,7 @@ class LSTMOptions(Checked):
 @dataclass(frozen=True, kw_only=True)
 class GRUOptions(Checked):
     reset: Literal["before", "after"] = "before"
+    keep_bias: float = bounded(0.0, at_least=-100, at_most=100)
 
 
 @dataclass(frozen=True, kw_only=True)

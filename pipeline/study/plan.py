@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from lightning_modules.errors import SettingError
 from lightning_modules.fields import Checked, bounded
-from lightning_modules.settings import Settings
 from pipeline.data.sources import Source
 from pipeline.study.ranges import Range, as_text
 from pipeline.study.space import Space
@@ -97,8 +96,8 @@ class Search:
     def differences(self, recorded: Mapping[str, Any]) -> list[str]:
         """How this search differs from the one with the `recorded` description, in words."""
         current = self.description()
-        # A setting that a later release adds was, in effect, at its default.
-        defaults = Settings().to_mapping()
+        # A setting or a cell's option that a later release adds was, in effect, at its default.
+        defaults = self.space.defaults()
         found = []
         for key in {**recorded, **current}:
             if key in current and current[key] == recorded.get(key, defaults.get(key, ...)):

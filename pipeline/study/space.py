@@ -53,6 +53,15 @@ class Space:
                     found[self._name(label, key)] = values.get(key, fixed)
         return found | self.ranges
 
+    def defaults(self) -> Values:
+        """What each setting and built-in option is if it is not written, named as in `resolved`."""
+        return {
+            self._name(label, key): value
+            for label, values in self.branches.items()
+            for key, value in dotted(build({"cell.name": values["cell.name"]}).to_mapping()).items()
+            if key != "cell.name"
+        }
+
     def _name(self, label: str, key: str) -> str:
         # Two cells may have an option of the same name, with different ranges.
         if len(self.branches) > 1 and key.startswith("cell."):

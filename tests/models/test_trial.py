@@ -74,7 +74,7 @@ CHANGES = {
 OPTION_CHANGES = {
     "tanh": {"init_scale": 0.1, "spectral_radius": 1.1},
     "lstm": {"peepholes": True, "forget_bias": 3, "variant": "coupled"},
-    "gru": {"reset": "after"},
+    "gru": {"reset": "after", "keep_bias": 3},
     "leaky": {"fraction": 0.8, "time_constants": [2, 3], "learned": True},
     "skip": {"delay": 2, "long_only": 0.5},
     "clockwork": {"groups": 2},
