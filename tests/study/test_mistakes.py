@@ -11,7 +11,7 @@ from lightning_modules.errors import InputError
 from lightning_modules.settings import Settings
 from pipeline.study import read_study
 from pipeline.study.ranges import KINDS
-from pipeline.study.reader import SECTIONS
+from pipeline.study.sections import SECTIONS
 
 LAUGHS = "x0: &a0 [1, 1]\n" + "".join(
     f"x{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 20)}]\n" for n in range(9)

@@ -55,6 +55,7 @@ def test_a_data_set_may_have_settings_of_its_own(study):
     assert values() == [(1, 1), (4, 1), (2, 2), (3, 2)]
     assert values(keys=["hidden_size"]) == [(None,), (None,), (9,), (9,)]
     assert values("data=nottingham", "per_data.nottingham.epochs=5") == [(5, 2), (3, 2)]
+    assert "per_data.nottingham is dropped" in " ".join(study(text, "data=jsb_chorales").notes)
     delay = "compare.skip.per_data.nottingham.cell.delay=7"
     assert values(delay, keys=["cell.delay"])[1::2] == [(4,), (7,)]
 
@@ -214,3 +215,13 @@ def test_only_what_changes_results_is_a_difference(study):
     del recorded["dropout"]  # as if an earlier release had not had this setting
     assert differences() == []
     assert differences("dropout=0.5") == ["dropout was unset and is now 0.5"]
+
+
+def test_a_study_from_before_a_cell_had_an_option_continues(study):
+    text = "{data: bach_chorales, settings: {cell: {choice: [gru, lstm]}}, compare: {a: {}, b: }}"
+    for sets, key in [((), "cell.gru.keep_bias"), (("cell=gru",), "cell.keep_bias")]:
+        recorded = study(text, *sets).searches[0].description()
+        del recorded[key]
+        assert study(text, *sets).searches[0].differences(recorded) == []
+        changed = study(text, *sets, "cell.keep_bias=2").searches[0]
+        assert changed.differences(recorded) == [f"{key} was unset and is now 2"]

@@ -14,7 +14,7 @@ from lightning_modules.options import OPTIONS
 from lightning_modules.settings import Settings
 from pipeline.study import Resources, SearchOptions, read_trial_file, shipped_studies
 from pipeline.study.document import Document
-from pipeline.study.reader import SECTIONS
+from pipeline.study.sections import SECTIONS
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = {
