@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 # No telemetry, and no downloads of its own.
 _PRIVATE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
@@ -18,6 +19,13 @@ _NO_RETRIES = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
 
 def mlflow_environment() -> dict[str, str]:
     return _DEFAULTS | dict(os.environ) | _PRIVATE | _NO_RETRIES
+
+
+def child_environment() -> dict[str, str]:
+    """For a Python that imports MLflow and this package, and nothing from the current folder."""
+    paths = [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]
+    path = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "PYTHONSAFEPATH": "1"}
+    return mlflow_environment() | path | {"OPENBLAS_NUM_THREADS": "1"}
 
 
 def tracking_uri() -> str | None:

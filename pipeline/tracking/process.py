@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -12,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lightning_modules.errors import InputError
-from pipeline.tracking.environment import mlflow_environment, server_address
+from pipeline.tracking.environment import child_environment, server_address
 from pipeline.workspace import last_change
 
 SERVER_SECONDS = 30  # after training, the most that a slow server may hold the command up
@@ -33,15 +32,13 @@ def copying(
     on_activity: Callable[[str], None] = lambda text: None,
 ) -> Iterator[Copy]:
     """Copies the record in `folder`, which need not exist yet, for as long as the block runs."""
-    paths = [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[2])]
-    settings = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "OPENBLAS_NUM_THREADS": "1"}
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", __package__, str(folder)],
+        [sys.executable, "-m", __package__, str(folder)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         bufsize=0,
-        env=mlflow_environment() | settings,
+        env=child_environment(),
         process_group=0,  # so that it outlives a Ctrl-C, and closes the open runs
     )
     copy, ending = Copy(), threading.Event()

@@ -14,7 +14,7 @@ from typing import Self
 from lightning_modules.errors import InputError
 from pipeline.terminal import note
 from pipeline.tracking.environment import (
-    mlflow_environment,
+    child_environment,
     server_address,
     tracking_uri,
     without_passwords,
@@ -79,14 +79,16 @@ def ui(workspace: PathLike = DEFAULT_WORKSPACE, *, port: int | None = None) -> U
         "MLFLOW_BACKEND_STORE_URI": store_uri(workspace),  # not an argument, which others can read
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # a dozen processes that nothing here uses
         "MLFLOW_ENABLE_AI_GATEWAY": "false",
-        "PYTHONSAFEPATH": "1",
     }
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
-    command += ["--workers", "1", "--uvicorn-opts", "--timeout-graceful-shutdown 2"]
+    options = "--timeout-graceful-shutdown 2"
+    if sys.platform == "linux":
+        options += " --http pipeline.tracking.owner:OwnerOnly"
+    command += ["--workers", "1", "--uvicorn-opts", options]
     if root := artifact_root(workspace):
         command += ["--no-serve-artifacts", "--default-artifact-root", root]
     with tempfile.TemporaryFile() as log, contextlib.ExitStack() as on_failure:
-        environment = mlflow_environment() | settings
+        environment = child_environment() | settings
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
