@@ -45,8 +45,13 @@ def read_alike(
 
 def _on_grid(prepared: Prepared, grid: Mapping[str, Any]) -> Prepared:
     own = grid_of(prepared.dataset.encoding)
-    if not own or not grid or own == grid:
+    if own == grid:
         return prepared
+    if not own or not grid:
+        ((key, value),) = (own or grid).items()
+        whose = "the model's rolls" if own else "these rolls"
+        doubt = f"The NLL holds only if {whose} have {key}: {value} too, which they do not say."
+        return Prepared(prepared.dataset, prepared.skipped, [*prepared.notes, doubt])
     if "steps_per_quarter" not in grid:
         raise InputError("The model's frames are in seconds, and these rolls' are in quarters.")
     steps = own["steps_per_quarter"], grid["steps_per_quarter"]

@@ -2,15 +2,19 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 import pipeline
+import rnnstudy
 from benchmarks.kills import mlflow_faults
 from pipeline.record import Record
+from pipeline.tracking.owner import user_of
 from pipeline.tracking.store import open_store
 from tests.browser import needs_chromium, open_page
 from tests.report.invented import AWKWARD
@@ -31,6 +35,26 @@ def test_run_ends_with_the_leaderboard_and_the_next_commands(done, command):
 def test_a_users_own_pipeline_on_the_path_hides_nothing(done):
     path = os.pathsep.join([str(done.home), done.environment["PYTHONPATH"]])  # as in a Ray job
     assert "hidden_size: 8" in done.run("best", "runs/s", command=True, PYTHONPATH=path)
+
+
+NOTEBOOK = """
+import sys
+import pipeline, rnnstudy
+assert rnnstudy.arms_frame("runs/s").shape[0] == 2
+assert rnnstudy.write_report("runs/s", pdf=False).exists()
+try:
+    rnnstudy.best("runs/s", arm="none")
+except rnnstudy.InputError as error:
+    print(error)
+assert sys.modules["pipeline"] is pipeline and pipeline.OWN and sys.path[0] == ""
+"""
+
+
+def test_a_notebook_keeps_its_own_pipeline_beside_rnnstudy(done, tmp_path):
+    shutil.copytree(done.folder, tmp_path / "runs/s")
+    (tmp_path / "pipeline.py").write_text("OWN = True")
+    said = subprocess.check_output([sys.executable, "-c", NOTEBOOK], cwd=tmp_path, text=True)
+    assert "the study has none such" in said
 
 
 def test_status_as_json(command):
@@ -120,6 +144,39 @@ def test_the_link_that_ui_prints_shows_runs_settings_and_curves(done, command):
         done.finish(server, 130)
 
 
+def first_line_of_answer(port, family, user):
+    """The socket is made as `user`, which is all that the server can know of its client."""
+    own = os.geteuid()
+    os.seteuid(user)
+    try:
+        client = socket.socket(family)
+    finally:
+        os.seteuid(own)
+    with client:
+        client.connect(("::ffff:" * (family == socket.AF_INET6) + "127.0.0.1", port))
+        client.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        return client.makefile("rb").readline()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lists its sockets' owners")
+def test_a_client_is_known_only_while_it_is_connected():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with socket.create_connection(server.getsockname()) as client:
+            ends = client.getsockname(), server.getsockname()
+            assert user_of(*ends) == os.geteuid()
+        assert user_of(*ends) is None
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="takes root on Linux")
+def test_the_ui_serves_its_owner_and_no_other_user(done):
+    families = [socket.AF_INET, *[socket.AF_INET6] * Path("/proc/net/tcp6").exists()]
+    with pipeline.ui(done.folder.parent) as interface:
+        port = urlsplit(interface.address).port
+        for family in families:
+            assert b" 200 " in first_line_of_answer(port, family, 0)
+            assert b" 403 " in first_line_of_answer(port, family, 65534)
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -160,4 +217,5 @@ def test_commands_that_only_read_import_nothing_heavy(done, words):
 
 
 def test_every_exported_function_exists():
-    assert all(callable(getattr(pipeline, name)) for name in pipeline.__all__)
+    assert dir(rnnstudy) == dir(pipeline)
+    assert all(callable(getattr(rnnstudy, name)) for name in pipeline.__all__)

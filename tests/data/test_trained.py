@@ -114,6 +114,10 @@ def test_other_music_gets_the_models_grid(train, tmp_path):
     rolls = evaluate(checkpoint, {"path": tmp_path / "r.json", "steps_per_quarter": 1})
     assert rolls.splits == evaluate(checkpoint, "midi/0.mid").splits
     assert rolls.splits["test"].frames == 8
+    assert (
+        "only if these rolls have steps_per_quarter: 4"
+        in evaluate(checkpoint, tmp_path / "r.json").notes[-1]
+    )
 
 
 @pytest.mark.parametrize(
