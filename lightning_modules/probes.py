@@ -1,5 +1,7 @@
 """Looks inside a network, and samples from it. These are short jobs, done on the eager loop."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -84,7 +86,12 @@ def flow_frames(sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
 
 @torch.no_grad()
 def generate(
-    network: Network, prefix: np.ndarray, frames: int, seed: int, temperature: float
+    network: Network,
+    prefix: np.ndarray,
+    frames: int,
+    seed: int,
+    temperature: float,
+    on_frame: Callable[[int], None],
 ) -> np.ndarray:
     """A frame's input is the last `layout.inputs` values before it, zeros at the start."""
     layout = network.layout
@@ -94,7 +101,8 @@ def generate(
     histories, time, drawn = [None] * len(network.layers), 0, []
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        for _ in range(frames):
+        for done in range(frames):
+            on_frame(done)
             rows = Window(time, np.arange(len(inputs) + 1), np.empty(0), np.empty(0))
             outputs, passes = _run(network, inputs, rows, histories)
             histories, time = [scanned.history() for scanned in passes], time + len(inputs)

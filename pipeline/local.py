@@ -18,7 +18,7 @@ from pipeline.record.writer import Writer
 from pipeline.results import Conditions, Epoch
 from pipeline.search.signals import interruptible
 from pipeline.study import Sets, TrialFile, acting, read_trial_file
-from pipeline.terminal import Display, display, duration
+from pipeline.terminal import Display, display, duration, remarks
 from pipeline.tracking import Ledger, copying
 from pipeline.workspace import DEFAULT_WORKSPACE, LOCAL_TRIALS, PathLike, absolute, make_workspace
 
@@ -84,8 +84,7 @@ def train_here(
         prepared = (
             data.load_prepared(data_file) if data_file else data.load(trial.source, out.count)
         )
-        skipped = [f"Skipped {file}: it {reason}." for file, reason in prepared.skipped]
-        for note in [*trial.notes, *([] if data_file else [*skipped, *prepared.notes])]:
+        for note in trial.notes + ([] if data_file else remarks(prepared.skipped, prepared.notes)):
             out.note(note)
         out.show("Loading PyTorch")
         from lightning_modules.network import trial_size
@@ -94,7 +93,7 @@ def train_here(
         trial_size(trial.settings, prepared.dataset.layout, trial.cell_source)  # or leave no record
         with Writer(folder, LOCAL_TRIALS) as record:
             begun = _begin(record, trial, prepared, origin, data_file)
-            out.show("Preparing the kernels")
+            out.show(f"Starting epoch 1 of {trial.settings.epochs:,}")
             try:
                 result = run_trial(
                     trial.settings,

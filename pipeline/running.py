@@ -84,9 +84,9 @@ def _follow(out: Display, progress: Progress) -> None:
 
 def _progress_text(progress: Progress) -> str:
     if progress.stage == "starting":
-        return "Starting Ray"
+        return "Starting the workers"
     text = f"{progress.stage.capitalize()}: {progress.done:,} of {progress.total:,} trials done"
-    text += f", {progress.running:,} running"
+    text += f", {progress.running:,} running, {progress.epochs:,} epochs trained"
     if progress.seconds_left is not None:
         text += f", about {duration(progress.seconds_left)} left"
     return text

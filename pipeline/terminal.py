@@ -53,6 +53,11 @@ def table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     say("\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True)))
 
 
+def remarks(skipped: Sequence[tuple[str, str]], notes: Sequence[str]) -> list[str]:
+    """What to tell the user about their data, from each skipped file and its reason."""
+    return [*(f"Skipped {file}: it {reason}." for file, reason in skipped), *notes]
+
+
 def duration(seconds: float) -> str:
     """To at least two digits."""
     size, unit = (1, "s") if seconds < 90 else (60, "min") if seconds < 5400 else (3600, "h")

@@ -1,7 +1,9 @@
 """What can be done with a checkpoint: score other data, and sample."""
 
-import os
+import functools
+import shlex
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,11 +20,10 @@ from pipeline.data.music import MAX_ROLL_FRAMES
 from pipeline.data.samples import Medium, Text, medium_of
 from pipeline.data.sources import SourceLike, as_source
 from pipeline.terminal import display
+from pipeline.workspace import PathLike
 
 if TYPE_CHECKING:
     from lightning_modules.checkpoint import Trained
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,17 +53,22 @@ def evaluate(
     checkpoint: PathLike,
     source: SourceLike,
     *,
+    data: str | None = None,
+    arm: str | None = None,
+    at: Mapping[str, Any] | None = None,
     cell: PathLike | None = None,
     quiet: bool = False,
 ) -> Evaluation:
     """Scores each split of a source, prepared as the model's own data was.
 
+    `checkpoint` may be a study's folder, from which `data`, `arm` and `at` select as for `best`.
     `cell` is the file of a user's own cell. No code is run unless it is given.
     """
     source = as_source(source)
-    trained = _open(checkpoint, cell)
     splits: dict[str, SplitScore] = {}
     with display(quiet) as shown:
+        shown.show("Loading the model")
+        trained = _open(checkpoint, cell, data, arm, at)
         prepared = read_alike(source, trained.domain, trained.encoding, shown.count)
         for name, sequences in prepared.splits.items():
             shown.show(f"Scoring the {name} split")
@@ -99,19 +105,25 @@ def sample(
     start: PathLike | None = None,
     start_frames: int | None = None,
     prompt: str | None = None,
+    data: str | None = None,
+    arm: str | None = None,
+    at: Mapping[str, Any] | None = None,
     cell: PathLike | None = None,
+    quiet: bool = False,
 ) -> Any:
     """Draws `frames` new frames, after the start of the file `start` or a text model's `prompt`.
 
     Returns the start and the new frames together, as a roll, a waveform, a string or an array, and
-    writes them to `out` as MIDI, WAV, text or .npz.
+    writes them to `out` as MIDI, WAV, text or .npz. The model is named as for `evaluate`.
     """
     asked = _Sampling(frames=frames, start_frames=start_frames, seed=seed, temperature=temperature)
     if start is not None and prompt is not None:
         raise InputError("A start and a prompt both say what to continue. Keep one.")
     if start is None and start_frames is not None:
         raise InputError("start_frames needs a start: the file to take them from.")
-    trained = _open(checkpoint, cell)
+    with display(quiet) as shown:
+        shown.show("Loading the model")
+        trained = _open(checkpoint, cell, data, arm, at)
     medium = medium_of(trained.domain, trained.encoding)
     start, out = (None if path is None else Path(path).expanduser() for path in (start, out))
     if out is not None:
@@ -122,9 +134,10 @@ def sample(
     if start is not None:
         with naming(start):
             prefix = medium.read(start)[: asked.start_frames or medium.start_frames]
-    new = trained.model.generate(
-        prefix, asked.frames or medium.frames, asked.seed, asked.temperature
-    )
+    count = asked.frames or medium.frames
+    with display(quiet) as shown:
+        on_frame = functools.partial(shown.count, "Drawing frames", total=count)
+        new = trained.model.generate(prefix, count, asked.seed, asked.temperature, on_frame)
     decoded = medium.decode(np.concatenate([prefix, new]))
     if out is not None:
         with naming(out):
@@ -147,10 +160,28 @@ def _prompt(medium: Medium, prompt: str) -> np.ndarray:
     return medium.encode(prompt)
 
 
-def _open(checkpoint: PathLike, cell: PathLike | None) -> "Trained":
+def _winner(folder: Path, cell: PathLike | None, *selectors: Any) -> Path:
+    from pipeline.record import Record
+    from pipeline.winners import best_trial, cell_file
+
+    record = Record(folder)
+    trial = best_trial(record, *selectors)
+    if cell is None and (kept := cell_file(record, trial)):
+        name, option = trial.config["cell"]["name"], shlex.join(["--cell", str(kept)])
+        raise InputError(f"This model uses the cell {name}. To run the study's copy, add {option}")
+    checkpoint = record.checkpoint(trial)
+    assert checkpoint
+    return checkpoint
+
+
+def _open(checkpoint: PathLike, cell: PathLike | None, *selectors: Any) -> "Trained":
     checkpoint = Path(checkpoint).expanduser()
-    if not checkpoint.is_file():  # said before torch's slow import
-        raise InputError(f"{checkpoint} is not a file. `rerun` prints a checkpoint's path.")
+    if checkpoint.is_dir():
+        checkpoint = _winner(checkpoint, cell, *selectors)
+    elif not checkpoint.is_file():  # said before torch's slow import
+        raise InputError(f"{checkpoint} is neither a checkpoint nor a study's folder.")
+    elif any(selectors):
+        raise InputError("A checkpoint is one model. Leave out --data, --arm and --at.")
     source = None
     if cell is not None:
         file = str(cell).rpartition(":")[0]  # the checkpoint knows the class

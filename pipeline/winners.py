@@ -1,6 +1,7 @@
 """Picks a study's best trial, and writes a trial out as a trial file."""
 
 import copy
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -92,4 +93,6 @@ def trial_text(record: Record, trial: Trial, *, cell_beside: bool = False) -> st
         comment += f"\nValidation NLL {trial.valid_nll:.4f}"
         if trial.conditions and trial.conditions.threads > 1:
             comment += f" with --threads {trial.conditions.threads}"
+    if "path" in source and not os.access(source["path"], os.R_OK):
+        comment += "\nThe data is no longer at this path. `rnnstudy rerun` uses the study's copy."
     return trial_file_text(source, trial.seed, config, comment)

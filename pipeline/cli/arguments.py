@@ -79,13 +79,41 @@ def parser() -> argparse.ArgumentParser:
     add = command(commands.report, "write a study's report, tables and figures")
     _folder(add)
 
-    data_commands.add_commands(group)
+    add = command(data_commands.data, "describe a data source, with its baselines")
+    _source(add)
+    add("--export", metavar="OUT.json", help="write the piano rolls to this file")
+
+    add = command(data_commands.evaluate, "score a trained model on other data")
+    _model(add)
+    _source(add)
+
+    add = command(data_commands.sample, "write music, speech or text from a trained model")
+    _model(add)
+    add("--out", required=True, metavar="FILE", help="a .mid, .wav, .txt or .npz file")
+    add("--frames", type=int, metavar="N", help="how many new frames to draw")
+    add("--seed", type=int, default=0, metavar="N", help="another seed gives another sample")
+    add("--temperature", type=float, default=1.0, metavar="T", help="under 1 is tamer (default 1)")
+    add("--start", metavar="FILE", help="a piece whose start is continued")
+    add("--start-frames", type=int, metavar="N", help="how many of its frames to keep")
+    add("--prompt", metavar="TEXT", help="words for a text model to continue")
     return root
 
 
 def _study(add: Callable) -> None:
     add("study", metavar="STUDY", help="a study file, or a shipped study such as quickstart")
     _sets(add, "search.trials=40")
+
+
+def _source(add: Callable) -> None:
+    add("source", metavar="SOURCE", help="a name, a path, or a mapping as in a study file")
+    _sets(add, "length=50")
+    _json(add)
+
+
+def _model(add: Callable) -> None:
+    add("checkpoint", metavar="CHECKPOINT", help="a .ckpt file, or a study's folder for its best")
+    _selectors(add)
+    add("--cell", metavar="FILE.py", help="the file of the model's own cell")
 
 
 def _sets(add: Callable, example: str) -> None:
@@ -103,7 +131,7 @@ def _workspace(add: Callable) -> None:
 
 
 def _selectors(add: Callable) -> None:
-    add("--data", metavar="D", help="on this data set; needed if the study has several")
+    add("--data", metavar="D", help="trained on this set; needed if the study has several")
     add("--arm", metavar="A", help="of this arm")
     add("--at", action="append", default=[], metavar="KEY=VALUE", help="at this sweep point")
 

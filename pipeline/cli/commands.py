@@ -73,7 +73,7 @@ def ui(args: Namespace) -> int:
     return 1
 
 
-def _selectors(args: Namespace) -> dict[str, Any]:
+def selectors(args: Namespace) -> dict[str, Any]:
     from pipeline.study.document import split_assignment
 
     at = dict(split_assignment(point, "--at") for point in args.at)
@@ -81,7 +81,7 @@ def _selectors(args: Namespace) -> dict[str, Any]:
 
 
 def best(args: Namespace) -> None:
-    say(pipeline.best(args.folder, **_selectors(args)).rstrip("\n"))
+    say(pipeline.best(args.folder, **selectors(args)).rstrip("\n"))
 
 
 def train(args: Namespace) -> int:
@@ -91,7 +91,7 @@ def train(args: Namespace) -> int:
 
 def rerun(args: Namespace) -> int:
     options = {"workspace": args.workspace, "sets": args.sets, "trial": args.trial}
-    return _local(args, lambda: pipeline.rerun(args.target, **_selectors(args), **options))
+    return _local(args, lambda: pipeline.rerun(args.target, **selectors(args), **options))
 
 
 def _local(args: Namespace, operation: Callable[[], "Outcome"]) -> int:

@@ -26,7 +26,7 @@ def print_standings(record: Record) -> list[Standing]:
         search = rivals[0].search
         swept = [f"{k}={as_text(v)}" for k, v in search.at.items() if k.startswith("data.")]
         say("\n" + " ".join([search.data, *swept]) + _baseline(record.data[search.data_id]))
-        table(_HEADER, [_row(standing) for standing in rivals])
+        table(_HEADER, [_row(standing, record.state) for standing in rivals])
         if len({timing for standing in rivals for timing in standing.timed_on}) > 1:
             say("Times were taken on unlike devices, scan paths or loads, and do not compare.")
     if any(standing.test_nll for standing in standings):
@@ -61,12 +61,13 @@ def _baseline(data: DataEntry) -> str:
     return f" (test NLL of baselines: {', '.join(figures)})" if figures else ""
 
 
-def _row(standing: Standing) -> list[str]:
+def _row(standing: Standing, state: str) -> list[str]:
     search, winner, test = standing.search, standing.winner, standing.test_nll
     point = [f"{k}={as_text(v)}" for k, v in search.at.items() if not k.startswith("data.")]
     lost = {"diverged": standing.diverged, "failed": standing.failed}
     seeds = str(standing.seeds) + "".join(f", {n} {what}" for what, n in lost.items() if n)
     tried = standing.seeds + standing.diverged
+    counts = ", ".join(f"{standing.counts[s]:,} {s}" for s in _STATES if standing.counts.get(s))
     return [
         " ".join([search.arm, *point]),
         f"{standing.solved} of {tried}" if standing.solved is not None and tried else "",
@@ -78,8 +79,7 @@ def _row(standing: Standing) -> list[str]:
         f"{winner.hidden_size:,}" if winner else "",
         f"{winner.parameters:,}" if winner else "",
         "" if standing.seconds is None else duration(standing.seconds),
-        ", ".join(f"{standing.counts[s]:,} {s}" for s in _STATES if standing.counts.get(s))
-        or "none yet",
+        (counts if state == "running" else counts.replace("running", "unfinished")) or "none yet",
     ]
 
 

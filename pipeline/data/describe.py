@@ -1,6 +1,5 @@
 """What a source holds, before anything is trained on it."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from pipeline.data.loading import load
 from pipeline.data.rolls import rolls_as_json
 from pipeline.data.sources import SourceLike, as_source
 from pipeline.terminal import display
+from pipeline.workspace import PathLike
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Description:
 def describe(
     source: SourceLike,
     *,
-    export: str | os.PathLike[str] | None = None,
+    export: PathLike | None = None,
     quiet: bool = False,
 ) -> Description:
     """Reads a source as a study would. `export` names a JSON file to write its piano rolls to."""

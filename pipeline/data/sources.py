@@ -11,6 +11,7 @@ from lightning_modules.errors import InputError, SettingError
 from lightning_modules.fields import Checked, suggestion
 from pipeline.data import options as known
 from pipeline.data.files import SUFFIXES, find_files, naming
+from pipeline.workspace import PathLike
 
 Domain = Literal["music", "speech", "text", "arrays", "task"]
 
@@ -82,10 +83,10 @@ class Source:
         return dataclasses.replace(self, options=options, label=label, written=keys)
 
 
-SourceLike = Source | str | os.PathLike[str] | Mapping[str, Any]
+SourceLike = Source | PathLike | Mapping[str, Any]
 
 
-def parse_source(value: str | os.PathLike[str] | Mapping[str, Any], folder: Path) -> Source:
+def parse_source(value: PathLike | Mapping[str, Any], folder: Path) -> Source:
     """Reads a name, a path or a mapping. An error's key is the mapping's, or `source` or `path`."""
     if isinstance(value, str | os.PathLike):
         value = {"source": value}

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import math
-import os
 from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,7 +15,7 @@ from pipeline.record.entries import FORMAT, DataEntry, RunEntry, SearchEntry, St
 from pipeline.record.journal import Journal
 from pipeline.record.lock import is_locked
 from pipeline.results import Assessment, Conditions, Epoch
-from pipeline.workspace import JOURNAL, MANIFEST
+from pipeline.workspace import JOURNAL, MANIFEST, PathLike
 
 if TYPE_CHECKING:
     import optuna
@@ -39,7 +38,7 @@ class Record:
     searches: dict[str, SearchEntry]  # by id, in the plan's order; those set aside too
     search_seconds: float  # spent towards `max_minutes`
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder).expanduser().absolute()
         if not (self.folder / MANIFEST).is_file():
             inside = sorted(path.parent for path in self.folder.glob(f"*/{MANIFEST}"))

@@ -3,8 +3,10 @@
 import os
 from pathlib import Path
 
+from pipeline.workspace import PathLike
 
-def write_report(folder: str | os.PathLike[str], *, pdf: bool = True) -> Path:
+
+def write_report(folder: PathLike, *, pdf: bool = True) -> Path:
     """Writes the report of a study, finished or not, into its folder. Returns the page's path.
 
     Without `pdf`, figures are written as PDF only if an earlier report did so.

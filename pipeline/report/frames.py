@@ -3,13 +3,13 @@
 import csv
 import dataclasses
 import io
-import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pipeline.record import Record, SearchEntry, Trial, leaderboard
 from pipeline.results import Epoch
 from pipeline.study import as_text, dotted
+from pipeline.workspace import PathLike
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -30,14 +30,14 @@ _STANDING = (
 )
 
 
-def trials_frame(folder: str | os.PathLike[str], *, superseded: bool = False) -> "DataFrame":
+def trials_frame(folder: PathLike, *, superseded: bool = False) -> "DataFrame":
     """A row for each trial. Sweep values are columns `at.*`, and settings `config.*`."""
     record = Record(folder)
     rows = [_trial_row(trial) for trial in _trials(record, superseded)]
     return _frame(rows, _columns(rows, (*_IDENTITY, *_FIGURES)))
 
 
-def curves_frame(folder: str | os.PathLike[str], *, superseded: bool = False) -> "DataFrame":
+def curves_frame(folder: PathLike, *, superseded: bool = False) -> "DataFrame":
     """A row for each epoch of each trial."""
     record, rows = Record(folder), []
     for trial in _trials(record, superseded):
@@ -46,7 +46,7 @@ def curves_frame(folder: str | os.PathLike[str], *, superseded: bool = False) ->
     return _frame(rows, _columns(rows, (*_IDENTITY, *_EPOCH)))
 
 
-def arms_frame(folder: str | os.PathLike[str]) -> "DataFrame":
+def arms_frame(folder: PathLike) -> "DataFrame":
     """A row for each data set, arm and sweep point: the leaderboard, best first."""
     rows = []
     for standing in leaderboard(Record(folder)):

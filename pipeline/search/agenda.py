@@ -156,7 +156,7 @@ class Agenda:
         self._plan()
         return level
 
-    def progress(self, running: int, slots: int) -> Progress:
+    def progress(self, running: int, slots: int, epochs: int = 0) -> Progress:
         """With no `slots`, the study is still starting."""
         queues = [*self._searching.values(), *self._confirming.values()]
         done = sum(queue.ended.total() for queue in queues)
@@ -167,6 +167,7 @@ class Agenda:
             done=done,
             total=done + left,
             running=running,
+            epochs=epochs,
             seconds_left=self._seconds_left(max(1, min(slots, left))),
         )
 

@@ -15,6 +15,7 @@ from pipeline.record.reader import STUDY_FILE
 from pipeline.record.writer import Writer
 from pipeline.search.events import Listener
 from pipeline.study import Search, Study
+from pipeline.terminal import remarks
 
 
 def adopt(
@@ -72,9 +73,7 @@ def _load(study: Study, listener: Listener) -> dict[str, "data.Prepared"]:
     loaded = {}
     for key, source in {_source_key(plan.source): plan.source for plan in study.searches}.items():
         loaded[key] = prepared = data.load(source, listener.loading)
-        for file, reason in prepared.skipped:
-            listener.note(f"{source.label}: skipped {file}: {reason}")
-        for note in prepared.notes:
+        for note in remarks(prepared.skipped, prepared.notes):
             listener.note(f"{source.label}: {note}")
     return loaded
 

@@ -13,6 +13,7 @@ class Progress:
     done: int
     total: int
     running: int
+    epochs: int  # trained in this run: it moves while long trials are under way
     seconds_left: float | None  # None until a trial has ended
 
 

@@ -12,6 +12,7 @@ from lightning_modules.errors import InputError
 from pipeline.search.events import Listener, Progress, StudyFailed
 from pipeline.search.forkserver import fork_server
 from pipeline.search.signals import interruptible
+from pipeline.workspace import PathLike
 
 if TYPE_CHECKING:
     from pipeline.study import Study
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 def run_study(
     study: "Study",
-    folder: str | os.PathLike[str],
+    folder: PathLike,
     *,
     address: str | None = None,
     redo: Iterable[str] = (),

@@ -124,6 +124,18 @@ def test_a_run_id_is_enough_without_the_studys_folder_and_a_change_is_named(
     assert "Unlike the recorded trial: --set epochs=1" in command(*words, "--set", "epochs=1")
 
 
+def test_a_studys_folder_stands_for_its_winners_checkpoint(command, tmp_path):
+    for arm in command("status", "runs/s", "--json")["arms"]:
+        scored = command("evaluate", "runs/s", "rolls.json", f"--arm={arm['arm']}", "--json")
+        winner = Record("runs/s").trials[arm["best_trial"]]
+        assert scored["valid_nll"] == pytest.approx(winner.valid_nll, abs=1e-5)
+    checkpoint = Record("runs/s").checkpoint(winner)
+    command("sample", "runs/s", f"--arm={winner.arm}", "--out", tmp_path / "a.mid")
+    command("sample", checkpoint, "--out", tmp_path / "b.mid")
+    assert (tmp_path / "a.mid").read_bytes() == (tmp_path / "b.mid").read_bytes()
+    assert "one model" in command("evaluate", checkpoint, "rolls.json", "--arm=gru", status=2)
+
+
 @needs_chromium
 def test_the_link_that_ui_prints_shows_runs_settings_and_curves(done, command):
     server = done.start("ui", command=True)
