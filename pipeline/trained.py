@@ -162,11 +162,11 @@ def _prompt(medium: Medium, prompt: str) -> np.ndarray:
 
 def _winner(folder: Path, cell: PathLike | None, *selectors: Any) -> Path:
     from pipeline.record import Record
-    from pipeline.winners import best_trial, cell_file
+    from pipeline.winners import best_trial
 
     record = Record(folder)
     trial = best_trial(record, *selectors)
-    if cell is None and (kept := cell_file(record, trial)):
+    if cell is None and (kept := record.cell_file(trial)):
         name, option = trial.config["cell"]["name"], shlex.join(["--cell", str(kept)])
         raise InputError(f"This model uses the cell {name}. To run the study's copy, add {option}")
     checkpoint = record.checkpoint(trial)

@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from lightning_modules.errors import InputError
@@ -74,17 +73,11 @@ def _at(standings: list[Standing], key: str, value: Any) -> list[Standing]:
     return _matching(swept, values, as_text(value), asked)
 
 
-def cell_file(record: Record, trial: Trial) -> Path | None:
-    """The record's copy of the file with a user's own cell."""
-    file = record.searches[trial.search_id].cells.get(trial.config["cell"]["name"])
-    return None if file is None else record.folder / file
-
-
 def trial_text(record: Record, trial: Trial, *, cell_beside: bool = False) -> str:
     """The trial's file. It names the record's copy of a user's cell, or with `cell_beside`, a
     file of the same name in the trial file's own folder."""
     config = copy.deepcopy(trial.config)
-    if file := cell_file(record, trial):
+    if file := record.cell_file(trial):
         class_name = config["cell"]["name"].rpartition(":")[2]
         config["cell"]["name"] = f"{file.name if cell_beside else file}:{class_name}"
     source = record.data[record.searches[trial.search_id].data_id].source

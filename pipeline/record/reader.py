@@ -20,7 +20,6 @@ from pipeline.workspace import JOURNAL, MANIFEST, PathLike
 if TYPE_CHECKING:
     import optuna
 
-    from pipeline.data import Prepared
 
 STUDY_FILE = "study.yaml"
 CURVE = "curve.jsonl"
@@ -135,23 +134,14 @@ class Record:
         }
         return restore(Assessment, values | figures)
 
+    def cell_file(self, trial: Trial) -> Path | None:
+        """The copy of the user's cell file that the trial trained, if it is not built in."""
+        file = self.searches[trial.search_id].cells.get(trial.config["cell"]["name"])
+        return None if file is None else self.folder / file
+
     def cell_source(self, trial: Trial) -> str | None:
-        """The text of the user's cell file that the trial trained, if it is not built in."""
-        cell = trial.config["cell"]
-        file = self.searches[trial.search_id].cells.get(
-            cell if isinstance(cell, str) else cell["name"]
-        )
-        return None if file is None else (self.folder / file).read_bytes().decode()
-
-    def load_data(self, search: SearchEntry) -> "Prepared":
-        """The search's data: a user's own from this folder, and any other from its source."""
-        from pipeline import data
-        from pipeline.data.sources import parse_source
-
-        entry = self.data[search.data_id]
-        if entry.file is not None:
-            return data.load_prepared(self.folder / entry.file)
-        return data.load(parse_source(entry.source, self.folder))
+        file = self.cell_file(trial)
+        return file.read_bytes().decode() if file else None
 
     def optuna_study(self, search: SearchEntry) -> "optuna.Study":
         """The search as Optuna sees it. Pruned and diverged trials are both PRUNED there."""

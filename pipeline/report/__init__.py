@@ -1,6 +1,5 @@
 """Turns a record into a finding: a page, tables and figures. Importing this package is quick."""
 
-import os
 from pathlib import Path
 
 from pipeline.workspace import PathLike

@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.record import Record, SearchEntry, Standing, Trial
 from pipeline.results import Epoch
 from pipeline.study import as_text, dotted
-from pipeline.winners import cell_file, trial_text
+from pipeline.winners import trial_text
 
 _STATUS = {"complete": "FINISHED", "pruned": "FINISHED", "diverged": "FAILED", "failed": "FAILED"}
 _REPORT_COPIES = 50  # the first searches get the report, which is the same for all and is large
@@ -90,7 +90,7 @@ def trial_run(record: Record, trial: Trial, *, live: bool, winner: bool) -> Run:
         "trial.yaml": lambda: trial_text(record, trial, cell_beside=True)
     }
     keeps_weights = winner or local or trial.stage == "confirm"
-    for file in cell_file(record, trial), record.checkpoint(trial) if keeps_weights else None:
+    for file in record.cell_file(trial), record.checkpoint(trial) if keeps_weights else None:
         if file:
             artifacts[file.name] = file
     if running or trial.cut_short:
