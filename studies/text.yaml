@@ -5,7 +5,7 @@ name: text
 data: shakespeare
 settings:
   parameter_budget: 100000
-  epochs: 15
+  epochs: 12
   batch_size: 16
   learning_rate: {log_uniform: [1e-3, 1.5e-2]}
   schedule: cosine
@@ -15,5 +15,5 @@ compare:
   tanh+flow: {cell: tanh, flow_weight: {log_uniform: [0.003, 1]}}
   lstm: {cell: lstm}
   gru: {cell: gru}
-search: {trials: 10, min_epochs: 2}
+search: {trials: 8, min_epochs: 2}
 confirm: {seeds: 3}
