@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_modules.batches import Batch, Window, window
-from lightning_modules.engines.autograd import dense_frames, eager_scans, run_layers
+from lightning_modules.engines.autograd import dense_frames, eager_scans, run_layers, torch_threads
 from lightning_modules.network import Network
 from lightning_modules.sequences import Sequences
 
@@ -25,10 +25,9 @@ def _inputs(network: Network, sequences: Sequences, rows: Window) -> Tensor:
     return inputs
 
 
-def _run(
-    network: Network, inputs: Tensor, rows: Window, histories: list, watch: bool = False
-) -> tuple:
+def _run(network: Network, inputs: Tensor, rows: Window, watch: bool = False) -> tuple:
     network.eval()
+    histories = [None] * len(network.layers)
     passes = run_layers(network, eager_scans(network), inputs, rows, histories, watch=watch)
     return network.read_out(passes[-1].output, inputs), passes
 
@@ -37,7 +36,7 @@ def _run(
 def predict(network: Network, sequences: Sequences, piece: int, frames: int) -> Tensor:
     """The outputs for the first frames of one piece."""
     rows = window(Batch(sequences, np.array([piece]), np.zeros(1, np.int64)), 0, frames)
-    return _run(network, _inputs(network, sequences, rows), rows, [None] * len(network.layers))[0]
+    return _run(network, _inputs(network, sequences, rows), rows)[0]
 
 
 @torch.enable_grad()
@@ -61,8 +60,7 @@ def gradient_flow(network: Network, sequences: Sequences) -> np.ndarray:
     )
     members = np.arange(len(pieces))
     rows = window(Batch(heads, members, np.zeros_like(members)), 0, int(ends[0]))
-    histories = [None] * len(network.layers)
-    outputs, passes = _run(network, _inputs(network, heads, rows), rows, histories, watch=True)
+    outputs, passes = _run(network, _inputs(network, heads, rows), rows, watch=True)
     targets = _dense(network, sequences.targets[last[rows.targets[1]]], network.layout.outputs)
     nll = network.head.nll(outputs[rows.targets[2]], targets).sum()
     errors = torch.autograd.grad(nll, [scanned.probe for scanned in passes])
@@ -98,15 +96,20 @@ def generate(
     values = _dense(network, prefix, layout.outputs).flatten()
     values = torch.cat([values.new_zeros(layout.inputs), values])
     inputs = values.unfold(0, layout.inputs, layout.outputs)
-    histories, time, drawn = [None] * len(network.layers), 0, []
-    with torch.random.fork_rng(devices=[]):
+    rows = Window(0, np.arange(len(inputs) + 1), np.empty(0), np.empty(0))
+    new = np.empty((frames, *prefix.shape[1:]), prefix.dtype)
+    # Threads gain nothing on single rows, and on a busy machine they wait for each other.
+    with torch_threads(1), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
+        outputs, passes = _run(network, inputs, rows)
+        steps, last = list(zip(network.layers, passes, strict=True)), inputs[-1:]
         for done in range(frames):
             on_frame(done)
-            rows = Window(time, np.arange(len(inputs) + 1), np.empty(0), np.empty(0))
-            outputs, passes = _run(network, inputs, rows, histories)
-            histories, time = [scanned.history() for scanned in passes], time + len(inputs)
-            drawn.append(network.head.sample(outputs[-1:].cpu(), temperature).to(outputs))
-            inputs = torch.cat([inputs[-1:], drawn[-1]], 1)[:, -layout.inputs :]
-    new = torch.cat([values.new_zeros(0, layout.outputs), *drawn]).cpu()
-    return (new.argmax(1) if prefix.ndim == 1 else new).numpy().astype(prefix.dtype)
+            frame = network.head.sample(outputs[-1:].cpu(), temperature)
+            new[done] = frame.argmax().item() if prefix.ndim == 1 else frame[0].numpy()
+            state = last = torch.cat([last, frame.to(last)], 1)[:, -layout.inputs :]
+            time = last.new_full((1, 1), len(inputs) + done)
+            for layer, scanned in steps:
+                state = scanned.step(layer(state), time)
+            outputs = network.read_out(state, last)
+    return new

@@ -35,9 +35,8 @@ class Sequences:
     int32 [frames] of symbols, which the net sees one-hot; float32 [frames, width].
     """
 
-    offsets: (
-        np.ndarray
-    )  # int64 [pieces + 1]: piece i is frames offsets[i]:offsets[i + 1], not empty
+    # int64 [pieces + 1]: piece i is frames offsets[i]:offsets[i + 1], and is not empty.
+    offsets: np.ndarray
     targets: np.ndarray
     # None: a frame's input is the target before it, and zeros at the start of a piece.
     inputs: np.ndarray | None = None

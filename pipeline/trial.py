@@ -19,6 +19,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from lightning_modules import probes
 from lightning_modules.checkpoint import checkpoint_bytes, from_bytes, to_bytes, weights_of
+from lightning_modules.engines.autograd import torch_threads
 from lightning_modules.errors import SettingError
 from lightning_modules.model import SequenceModel
 from lightning_modules.scan.cpu.target import CPU_NAME
@@ -55,7 +56,10 @@ def run_trial(
 ) -> Result:
     """Trains one configuration. Only `assess` lets it see the test split."""
     device = _device(settings)
-    with _own_torch_state(threads, device), _quiet_lightning(), ExitStack() as afterwards:
+    own_draws = torch.random.fork_rng(
+        devices=[torch.cuda.current_device()] if device == "cuda" else []
+    )
+    with torch_threads(threads), own_draws, _quiet_lightning(), ExitStack() as afterwards:
         torch.default_generator.manual_seed(seed)  # a user's cell may draw as it is built
         source = _source(settings, cell_source)
         model = SequenceModel(settings, data.layout, cell_source=source, threads=threads, scan=scan)
@@ -67,9 +71,7 @@ def run_trial(
         if resume is not None:
             progress.restore(resume)
         conditions = _conditions(model, device)  # makes the kernels, before the clock starts
-        model.scan = (
-            conditions.scan
-        )  # on a GPU it was chosen by timing, and scoring must keep to it
+        model.scan = conditions.scan  # on a GPU it won a race, and scoring must keep to it
         if progress.status is None:
             _fit(model, _trainer(device, settings.epochs - len(progress.history), [progress]))
         status, best = progress.status, progress.best
@@ -266,19 +268,6 @@ def _fit(model: SequenceModel, trainer: Trainer) -> None:
         for number, handler in handlers.items():
             if handler is not None:
                 signal.signal(number, handler)
-
-
-@contextmanager
-def _own_torch_state(threads: int, device: str) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with torch.random.fork_rng(
-            devices=[torch.cuda.current_device()] if device == "cuda" else []
-        ):
-            yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @contextmanager

@@ -46,6 +46,16 @@ def full_precision() -> Iterator[None]:
             backend.fp32_precision = precision
 
 
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def dense_frames(frames: Tensor, width: int, dtype: torch.dtype) -> Tensor:
     """[rows, width], with symbols one-hot."""
     if frames.dim() == 1:

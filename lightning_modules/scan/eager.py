@@ -48,20 +48,22 @@ class EagerPass:
         self._past = deque((list(states.unbind(1)) for states in history), maxlen=cell.depth)
         # [rows, states, size]: a zero added to each written state, whose gradient is its error.
         self.probe = gates.new_zeros(len(gates) if watch else 0, *shape, requires_grad=watch)
-        probes = iter(self.probe.split(sizes) if watch else ())
+        probes = self.probe.split(sizes) if watch else [None] * len(sizes)
+        self._sources = cell.reads
         self._reads: list[list[Tensor]] = []
-        outputs, sources = [], cell.reads
-        for x, time in zip(gates.split(sizes), self._time.split(sizes), strict=True):
-            reads = [self._past[-back][state][: len(x)] for state, back in sources]
-            written = cell.advance(x.unbind(1), reads, time)
-            if watch:
-                written = [
-                    s + zero for s, zero in zip(written, next(probes).unbind(1), strict=True)
-                ]
-                self._reads.append(reads)
-            self._past.append(written)
-            outputs.append(written[0])
-        self.output = torch.cat(outputs)
+        self.output = torch.cat(
+            [*map(self.step, gates.split(sizes), self._time.split(sizes), probes)]
+        )
+
+    def step(self, x: Tensor, time: Tensor, probe: Tensor | None = None) -> Tensor:
+        """The output of one more step. `x` is [rows, gates, size]."""
+        reads = [self._past[-back][state][: len(x)] for state, back in self._sources]
+        written = self._cell.advance(x.unbind(1), reads, time)
+        if probe is not None:
+            written = [s + zero for s, zero in zip(written, probe.unbind(1), strict=True)]
+            self._reads.append(reads)
+        self._past.append(written)
+        return written[0]
 
     def history(self) -> Tensor:
         running = len(self._past[-1][0])

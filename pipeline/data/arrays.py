@@ -50,8 +50,8 @@ def read_arrays(path: Path, options: ArrayOptions, like: Mapping[str, Any] | Non
     encoded = {
         name: [
             part
-            for piece in pieces
-            for part in splits.cut(encode(piece, encoding), length or MAX_FRAMES_PER_PIECE)
+            for piece in _encode_all(pieces, encoding)
+            for part in splits.cut(piece, length or MAX_FRAMES_PER_PIECE)
         ]
         for name, pieces in dealt.items()
     }
@@ -176,11 +176,19 @@ def _fit(kind: str, dealt: Pieces) -> dict[str, Any]:
     return encoding
 
 
+def _encode_all(pieces: list[np.ndarray], encoding: Mapping[str, Any]) -> list[np.ndarray]:
+    if encoding["kind"] != "categorical" or not pieces:
+        return [encode(piece, encoding) for piece in pieces]
+    # Together, so that each symbol is looked up once.
+    starts = np.cumsum([len(piece) for piece in pieces[:-1]], dtype=np.int64)
+    return np.split(encode(np.concatenate(pieces), encoding), starts)
+
+
 def encode(piece: np.ndarray, encoding: Mapping[str, Any]) -> np.ndarray:
     if encoding["kind"] == "categorical":
-        symbols = encoding["symbols"]
-        values, places = np.unique(piece, return_inverse=True)
-        return np.array([_place(symbols, value) for value in values.tolist()], np.int32)[places]
+        values = np.unique(piece)
+        codes = np.array([_place(encoding["symbols"], v) for v in values.tolist()], np.int32)
+        return codes[np.searchsorted(values, piece)]
     if piece.shape[1] != encoding["width"]:
         raise InputError(f"has {piece.shape[1]} values a frame, and the model {encoding['width']}")
     if encoding["kind"] == "binary":

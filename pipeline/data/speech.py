@@ -116,9 +116,8 @@ def _dataset(
     if like:
         mean, deviation = like["mean"], like["deviation"]
     else:
-        fitted = (
-            takes["train"] or takes["test"] or takes["valid"]
-        )  # an empty split is refused later
+        # An empty split is refused later.
+        fitted = takes["train"] or takes["test"] or takes["valid"]
         count = sum(len(samples) for _, samples in fitted)
         mean = sum(samples.sum(dtype=np.float64) for _, samples in fitted) / count
         squares = sum(np.square(samples - mean).sum() for _, samples in fitted)
