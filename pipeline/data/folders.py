@@ -1,11 +1,11 @@
 """What folders of MIDI and of audio share: which files count, and which split each goes to."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from lightning_modules.errors import InputError
 from pipeline.data.files import SUFFIXES, find_files
-from pipeline.data.splits import split_by_content, split_named
+from pipeline.data.splits import SPLITS, split_by_content, split_named
 
 Skipped = list[tuple[str, str]]  # (file, reason)
 
@@ -22,25 +22,32 @@ def list_pieces(path: Path, form: str) -> tuple[dict[str, Path], Skipped]:
 
 
 def assign_splits(
-    digests: Mapping[str, bytes], skipped: Sequence[tuple[str, str]], split_by: str
+    digests: Mapping[str, bytes], skipped: Skipped, split_by: str
 ) -> tuple[list[str], list[str]]:
-    """The split of each usable file, from its name and its content's digest; and notes."""
+    """The split of each usable file, from its name and its content's digest; and notes.
+
+    A file whose copy is held out in a later split would leak it. It gets "", and joins `skipped`.
+    """
     if not digests:
         name, reason = skipped[-1]
         others = f" (and {len(skipped) - 1:,} more were skipped)" if len(skipped) > 1 else ""
         raise InputError(f"has nothing usable: {name} {reason}{others}")
-    stated = list(_stated_splits(digests).values())
+    stated = _stated_splits(digests)
     if not stated:
         folders = [name.partition("/")[0] for name in digests] if split_by == "folder" else None
         return split_by_content(list(digests.values()), folders), []
-    first: dict[bytes, tuple[str, str]] = {}
-    copies = []
-    for (name, digest), split in zip(digests.items(), stated, strict=True):
-        other, other_split = first.setdefault(digest, (name, split))
-        if other_split != split:
-            copies.append(f"{name} equals {other}")
-    note = f"Files with a copy in another split, which flatters the scores: {len(copies):,}"
-    return stated, [f"{note} ({copies[0]})."] if copies else []
+    notes = []
+    held_out: dict[bytes, str] = {}
+    for split in reversed(SPLITS):
+        own = [name for name in digests if stated[name] == split]
+        copies = [name for name in own if digests[name] in held_out]
+        if own and copies == own:
+            notes.append(f"Every {split} file is a copy of a held-out one, so scores flatter.")
+        else:
+            skipped += [(name, f"is a copy of {held_out[digests[name]]}") for name in copies]
+            stated |= dict.fromkeys(copies, "")
+        held_out = {digests[name]: name for name in own} | held_out
+    return list(stated.values()), notes
 
 
 def _stated_splits(names: Collection[str]) -> dict[str, str]:

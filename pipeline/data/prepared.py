@@ -22,7 +22,7 @@ from pipeline.data.tasks import Task
 
 FORMAT_VERSION = 1
 # Raise this when a reader's output changes, so that cached results are read afresh.
-READER_VERSION = 1
+READER_VERSION = 2
 
 Progress = Callable[[str, int, int], None]  # (what is being done, how many are done, of how many)
 

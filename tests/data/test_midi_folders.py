@@ -47,10 +47,24 @@ def test_deeper_split_folders_count_only_if_they_hold_every_file(tmp_path, prepa
     assert [len(split) for split in by_content.splits.values()] == [3, 1, 1]
 
 
-def test_a_copy_across_stated_splits_is_pointed_out(tmp_path, prepare):
-    files = {"train/a.mid": tune(0), "valid/b.mid": tune(1), "test/c.mid": tune(0, division=96)}
-    [said] = prepare(write_files(tmp_path, files)).notes
-    assert "train/a.mid equals test/c.mid" in said
+def test_a_copy_of_a_held_out_piece_is_not_trained_on(tmp_path, prepare):
+    held = {"train": [0, 1, 2], "valid": [0, 1], "test": [0]}
+    files = {
+        f"{split}/{n}.mid": tune(n, division=24 * len(held[split]))
+        for split in held
+        for n in held[split]
+    }
+    prepared = prepare(write_files(tmp_path, files))
+    assert numbers(prepared) == {"train": [2], "valid": [1], "test": [0]}
+    assert ("train/1.mid", "is a copy of valid/1.mid") in prepared.skipped
+    assert len(prepared.skipped) == 3
+
+
+def test_a_split_of_nothing_but_copies_is_kept_and_pointed_out(tmp_path, prepare):
+    files = {"train/a.mid": tune(0), "valid/b.mid": tune(1), "test/c.mid": tune(0)}
+    prepared = prepare(write_files(tmp_path, files))
+    assert numbers(prepared) == {"train": [0], "valid": [1], "test": [0]}
+    assert prepared.notes == ["Every train file is a copy of a held-out one, so scores flatter."]
 
 
 def test_the_split_follows_content_and_keeps_copies_together(tmp_path, prepare):
