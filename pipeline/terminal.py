@@ -96,7 +96,7 @@ class Display:
     note: Callable[[str], None]  # a line that stays
 
     def count(self, what: str, done: int, total: int) -> None:
-        self.show(f"{what}: {done:,} of {total:,}")
+        self.show(what if total == 1 else f"{what}: {done:,} of {total:,}")
 
 
 @contextmanager

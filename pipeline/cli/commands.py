@@ -59,10 +59,7 @@ def status(args: Namespace) -> None:
 def ui(args: Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGHUP, signal.default_int_handler)
-    with progress_line() as show:
-        show("Starting MLflow")
-        interface = pipeline.ui(args.workspace, port=args.port)
-    with interface:
+    with pipeline.ui(args.workspace, port=args.port) as interface:
         for name, link in (interface.links or {"MLflow": interface.address}).items():
             say(f"{name}: {link}")
         if interface.process is None:

@@ -66,6 +66,7 @@ def read(
             from pipeline.data.speech import read_audio_folder
 
             return read_audio_folder(path, options, progress, like)
+        progress(f"Reading {source.label}", 0, 1)
         if name == "arrays":
             from pipeline.data.arrays import read_arrays
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from lightning_modules.errors import InputError
-from pipeline.terminal import note
+from pipeline.terminal import Display, display, note
 from pipeline.tracking.environment import (
     child_environment,
     server_address,
@@ -58,9 +58,16 @@ class UI:
         self.stop()
 
 
-def ui(workspace: PathLike = DEFAULT_WORKSPACE, *, port: int | None = None) -> UI:
+def ui(
+    workspace: PathLike = DEFAULT_WORKSPACE, *, port: int | None = None, quiet: bool = False
+) -> UI:
     """Brings MLflow up to date with the workspace, and starts its web interface."""
-    workspace = absolute(workspace)
+    with display(quiet) as out:
+        out.show("Starting MLflow")
+        return _start(absolute(workspace), port, out)
+
+
+def _start(workspace: Path, port: int | None, out: Display) -> UI:
     if not (workspace / DATABASE).exists() and not record_folders(workspace):
         hint = (
             f" Did you mean {workspace.parent}?" if (workspace.parent / DATABASE).exists() else ""
@@ -68,7 +75,7 @@ def ui(workspace: PathLike = DEFAULT_WORKSPACE, *, port: int | None = None) -> U
         raise InputError(f"{workspace} has no studies. Name a workspace with --workspace.{hint}")
     if address := server_address():
         address = without_passwords(address)
-        return UI(address, _catch_up(workspace, address), None)
+        return UI(address, _catch_up(workspace, address, out), None)
 
     port = _free_port(port)
     from pipeline.tracking.store import artifact_root, open_store, store_uri
@@ -98,7 +105,7 @@ def ui(workspace: PathLike = DEFAULT_WORKSPACE, *, port: int | None = None) -> U
             cwd=workspace,
         )
         started = on_failure.enter_context(UI(f"http://{HOST}:{port}", {}, process))
-        started.links = _catch_up(workspace, started.address)
+        started.links = _catch_up(workspace, started.address, out)
         if not _answers(process, port):
             log.seek(0)
             last = without_passwords(log.read().decode(errors="replace")).strip().splitlines()[-1:]
@@ -118,14 +125,17 @@ def _free_port(wanted: int | None) -> int:
         raise InputError(f"--port {wanted}: {reason}. Leave it out to get a free one.") from None
 
 
-def _catch_up(workspace: Path, address: str) -> dict[str, str]:
+def _catch_up(workspace: Path, address: str, out: Display) -> dict[str, str]:
     """Copies what a kill, a server that was down or a move left uncopied, and returns the links."""
     from pipeline.tracking.mirror import Mirror
+
+    def on_left(left: int) -> None:
+        out.show(f"Copying {folder.name} to MLflow: {left:,} trials left")
 
     links = {}
     for folder in sorted(record_folders(workspace), key=lambda f: f.parent.name == LOCAL_TRIALS):
         try:
-            with contextlib.closing(Mirror(folder)) as mirror:
+            with contextlib.closing(Mirror(folder, on_left)) as mirror:
                 idle = mirror.record.state != "running" and mirror.is_the_writer()
                 problem = mirror.catch_up(final=True) if idle else None
         except (InputError, OSError) as error:
