@@ -4,30 +4,43 @@ import dataclasses
 import io
 import pickle
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from lightning_modules.errors import InputError
-from lightning_modules.model import SequenceModel
-from lightning_modules.sequences import Dataset, Layout
+from lightning_modules.network import Network, build_network
+from lightning_modules.sequences import Dataset, Layout, Sequences
 from lightning_modules.settings import Settings
+
+if TYPE_CHECKING:  # a trained net needs no Lightning, and its import would double the wait
+    from lightning_modules.engines.base import Engine, Score
+    from lightning_modules.model import SequenceModel
 
 FORMAT = 1
 
 
 @dataclass(frozen=True)
 class Trained:
-    model: SequenceModel  # on the CPU, wherever it was trained
+    network: Network  # on the CPU, wherever it was trained
     settings: Settings
-    layout: Layout
     domain: str
     encoding: dict[str, Any]
 
+    @cached_property
+    def _engine(self) -> "Engine":
+        from lightning_modules.engines.choice import choose_engine  # sampling needs no kernels
 
-def weights_of(model: SequenceModel) -> dict[str, Tensor]:
+        return choose_engine(self.network, self.settings, torch.get_num_threads(), None)[0]
+
+    def score(self, sequences: Sequences) -> "Score":
+        return self._engine.score(sequences)
+
+
+def weights_of(model: "SequenceModel") -> dict[str, Tensor]:
     """Copies on the CPU, without the padding that they have in training."""
     weights = model.state_dict().items()
     return {name: torch.empty(w.shape, dtype=w.dtype).copy_(w) for name, w in weights}
@@ -43,7 +56,7 @@ def from_bytes(content: bytes) -> dict[str, Any]:
     return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 
 
-def checkpoint_bytes(model: SequenceModel, weights: dict[str, Tensor], data: Dataset) -> bytes:
+def checkpoint_bytes(model: "SequenceModel", weights: dict[str, Tensor], data: Dataset) -> bytes:
     # The width is stored as found, so that the file does not depend on how a budget is counted.
     size = {"hidden_size": model.network.size, "parameter_budget": None, "device": "auto"}
     return to_bytes(
@@ -72,12 +85,10 @@ def load_checkpoint(path: str | Path, cell_source: str | None = None) -> Trained
     if not stored.keys() >= {"settings", "layout", "domain", "encoding", "state_dict"}:
         raise InputError(f"{path} is not an rnnstudy checkpoint: it holds no model.")
     settings, layout = Settings.from_mapping(stored["settings"]), Layout(**stored["layout"])
-    model = SequenceModel(
-        settings, layout, cell_source=cell_source, threads=torch.get_num_threads()
-    )
+    network = build_network(settings, layout, cell_source)
     try:
-        model.load_state_dict(stored["state_dict"])
+        torch.nn.ModuleDict({"network": network}).load_state_dict(stored["state_dict"])
     except RuntimeError as error:
         detail = str(error).splitlines()[1].strip()
         raise InputError(f"{path} does not fit the cell {settings.cell.name}: {detail}") from error
-    return Trained(model.eval(), settings, layout, stored["domain"], stored["encoding"])
+    return Trained(network.eval(), settings, stored["domain"], stored["encoding"])

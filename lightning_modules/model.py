@@ -1,6 +1,6 @@
 """The Lightning module: any cell, a head, and the training remedies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 
-from lightning_modules import probes
 from lightning_modules.batches import Batch, TrainingBatches
 from lightning_modules.engines.autograd import dense_frames
 from lightning_modules.engines.base import Engine, Score, Update
@@ -98,17 +97,6 @@ class SequenceModel(LightningModule):
 
     def score(self, sequences: Sequences) -> Score:
         return self.engine.score(sequences)
-
-    def generate(
-        self,
-        prefix: np.ndarray,
-        frames: int,
-        seed: int,
-        temperature: float = 1.0,
-        on_frame: Callable[[int], None] = lambda done: None,
-    ) -> np.ndarray:
-        """Samples the frames that follow `prefix`, which may be empty, in its dtype."""
-        return probes.generate(self.network, prefix, frames, seed, temperature, on_frame)
 
     def configure_optimizers(self) -> None:
         """The engine updates the weights, in the same pass as it clips their gradient."""

@@ -89,9 +89,12 @@ def generate(
     frames: int,
     seed: int,
     temperature: float,
-    on_frame: Callable[[int], None],
+    on_frame: Callable[[int], None] = lambda done: None,
 ) -> np.ndarray:
-    """A frame's input is the last `layout.inputs` values before it, zeros at the start."""
+    """Samples the frames that follow `prefix`, which may be empty, in its dtype.
+
+    A frame's input is the last `layout.inputs` values before it, zeros at the start.
+    """
     layout = network.layout
     values = _dense(network, prefix, layout.outputs).flatten()
     values = torch.cat([values.new_zeros(layout.inputs), values])

@@ -72,7 +72,7 @@ def evaluate(
         prepared = read_alike(source, trained.domain, trained.encoding, shown.count)
         for name, sequences in prepared.splits.items():
             shown.show(f"Scoring the {name} split")
-            score = trained.model.score(sequences)
+            score = trained.score(sequences)
             splits[name] = SplitScore(
                 nll=score.nll,
                 nll_per_piece=score.nll_per_piece,
@@ -130,14 +130,16 @@ def sample(
         with naming(out):
             check_output(out, medium.suffixes, [start])
 
-    prefix = _no_frames(trained.layout) if prompt is None else _prompt(medium, prompt)
+    prefix = _no_frames(trained.network.layout) if prompt is None else _prompt(medium, prompt)
     if start is not None:
         with naming(start):
             prefix = medium.read(start)[: asked.start_frames or medium.start_frames]
+    from lightning_modules.probes import generate
+
     count = asked.frames or medium.frames
     with display(quiet) as shown:
         on_frame = functools.partial(shown.count, "Drawing frames", total=count)
-        new = trained.model.generate(prefix, count, asked.seed, asked.temperature, on_frame)
+        new = generate(trained.network, prefix, count, asked.seed, asked.temperature, on_frame)
     decoded = medium.decode(np.concatenate([prefix, new]))
     if out is not None:
         with naming(out):

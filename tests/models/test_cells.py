@@ -306,7 +306,9 @@ def test_a_mistake_in_a_users_cell_is_named(old, new, message):
 def test_frames_drawn_one_by_one_are_those_that_a_whole_pass_predicts(cell):
     model, start = make_model(CELLS[cell], layers=2, direct=True), MUSIC.train.targets[:3]
     model.network.bias.data.zero_()  # so that about half of the keys sound
-    piece = np.concatenate([start, model.generate(start, 20, seed=0, temperature=1e-9)])
+    piece = np.concatenate(
+        [start, probes.generate(model.network, start, 20, seed=0, temperature=1e-9)]
+    )
     outputs = probes.predict(model.network, Sequences.from_pieces([piece]), 0, len(piece))
     assert len(np.unique(piece, axis=0)) > 10
     assert np.array_equal(piece[3:], outputs[3:] > 0)

@@ -21,6 +21,7 @@ from lightning_modules.engines.base import Score
 from lightning_modules.errors import InputError
 from lightning_modules.model import SequenceModel
 from lightning_modules.options import OPTIONS
+from lightning_modules.probes import generate
 from lightning_modules.sequences import Sequences
 from lightning_modules.settings import Settings
 from pipeline.trial import run_trial
@@ -40,7 +41,7 @@ def curve(result):
 
 def saved(result, folder, source=None):
     (folder / "best.ckpt").write_bytes(result.checkpoint)
-    return load_checkpoint(folder / "best.ckpt", source).model
+    return load_checkpoint(folder / "best.ckpt", source)
 
 
 # setting: (what it needs in order to act, another value)
@@ -274,4 +275,6 @@ def test_a_cold_sample_continues_what_was_learned(kind, tmp_path):
     data = dataclasses.replace(dataset(kind, 3, 3), train=split, valid=split)
     model = saved(trial({"epochs": 40, "learning_rate": 0.05}, data), tmp_path)
     for known in (0, 5):
-        assert np.array_equal(model.generate(piece[:known], 12, 0, 0.05), piece[known : known + 12])
+        assert np.array_equal(
+            generate(model.network, piece[:known], 12, 0, 0.05), piece[known : known + 12]
+        )
