@@ -119,7 +119,8 @@ def _standing(record: Record, search: SearchEntry) -> Standing:
     # An arm whose every seed diverged has no figure: its search trial was the lucky one.
     basis = complete or ([winner] if winner and not outcomes["diverged"] else [])
     updates = [trial.updates_to_solve for trial in basis if trial.updates_to_solve is not None]
-    task = record.data[search.data_id].domain == "task"
+    domain = record.data[search.data_id].domain
+    task, never_negative = domain == "task", domain in ("music", "text", "task")
     timed_on = ((t.conditions, t.shared_by or 1) for t in basis if t.conditions)
     return Standing(
         search=search,
@@ -130,7 +131,7 @@ def _standing(record: Record, search: SearchEntry) -> Standing:
         diverged=outcomes["diverged"],
         failed=outcomes["failed"],
         valid_nll=_mean(trial.valid_nll for trial in basis),
-        test_nll=_test_nll(record, complete),
+        test_nll=_test_nll(record, complete, 0.0 if never_negative else -math.inf),
         seconds=_mean(trial.seconds for trial in basis),
         timed_on=list(dict.fromkeys(timed_on)),
         solved=sum(t.updates_to_solve is not None for t in complete) if task else None,
@@ -144,7 +145,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return sum(known) / len(known) if known else None
 
 
-def _test_nll(record: Record, trials: list[Trial]) -> Estimate | None:
+def _test_nll(record: Record, trials: list[Trial], floor: float) -> Estimate | None:
     mean = _mean(trial.test_nll for trial in trials)
     if mean is None:
         return None
@@ -152,4 +153,5 @@ def _test_nll(record: Record, trials: list[Trial]) -> Estimate | None:
 
     tests = [test for test in map(record.assessment, trials) if test]
     interval = nll_interval(np.stack([test.piece_nll for test in tests]), tests[0].piece_frames)
-    return Estimate(mean, *(interval or (None, None)))
+    low, high = interval or (None, None)
+    return Estimate(mean, low and max(low, floor), high)

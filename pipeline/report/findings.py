@@ -12,12 +12,13 @@ _MOST_SIZED = 3  # gaps that a sentence gives one by one
 
 
 def findings(record: Record) -> list[tuple[str, str]]:
-    """Each data set's title and finding, as plain text."""
+    """Each data set's title and finding, as plain text. A task's lengths share one finding."""
     found = []
     for group in by_data(contests(record)):
         if lengths := longest_solved(group):
             found.append((group[0].label, lengths))
-        found += [(contest.title, finding(contest)) for contest in group]
+        else:
+            found += [(contest.title, finding(contest)) for contest in group]
     return found
 
 
@@ -152,6 +153,8 @@ def _solved(contest: Contest, entrants: Sequence[Entrant]) -> str:
     for other in others[:MOST_NAMED]:
         sentence += "; {} on {} of {}".format(other.name, *tally(other))
         sentence += f", in {other.standing.updates_to_solve:,.0f}"
+    if unnamed := others[MOST_NAMED:]:
+        sentence += f"; {listed(entrant.name for entrant in unnamed)} on at least one"
     if failed := [entrant.name for entrant in tried if entrant not in solvers]:
         sentence += f"; {listed(failed)} on none"
     rivals, arms = [entrant for entrant in tried if entrant is not leader], len(contest.entrants)

@@ -152,7 +152,9 @@ class Dispatcher:
         cause = job.lost or cause
         self._losses[job.trial.id] += 1
         if self._losses[job.trial.id] < ATTEMPTS:
-            self._listener.note(f"A trial's worker {cause}. Such trials are tried again.")
+            log = self._record.save_error(job.trial, details)
+            text = f"A trial's worker {cause}. Such trials are tried again. (Details: {log})"
+            self._listener.note(text, about=cause)
             self._agenda.retry(job.trial)
         else:
             message = f"Its worker {cause}, {ATTEMPTS} times over."

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from pipeline.record import Record
+from pipeline.record import Record, leaderboard
 from pipeline.report.advice import advice
 from pipeline.report.contests import contests
 from pipeline.report.files import plan_charts
-from pipeline.report.findings import findings
+from pipeline.report.findings import finding, findings
 from pipeline.report.importances import importances
 from tests.report.invented import CPU, Fate, invent, tuned
 
@@ -59,11 +59,22 @@ def test_a_task_is_told_by_seeds_solved_and_the_longest_length(study):
         return Fate(nll=1, solved=trial.at["data.length"] <= {"lstm": 50, "tanh": 20}[trial.arm])
 
     text = "data: addition\ncompare: [tanh, lstm]\nsweep: {data.length: [20, 50, 100]}"
-    lengths, _, at_50, at_100 = (text for _, text in findings(study(text, fate)))
+    record = study(text, fate)
+    ((_, lengths),) = findings(record)
+    _, at_50, at_100 = map(finding, contests(record))
     assert lengths.endswith("50 for lstm; 20 for tanh.")
     assert at_50.startswith("lstm solved the task on 5 of 5 seeds")
     assert at_50.endswith("lstm succeeds clearly more often than tanh.")
     assert at_100 == "No seed of tanh or lstm solved the task."
+
+
+def test_no_solver_goes_unnamed_and_no_interval_reaches_under_zero(study):
+    arms = ", ".join(f"arm{number}: {{}}" for number in range(11))
+    text = f"data: temporal_order\ncompare: {{{arms}}}\nconfirm: {{seeds: 2}}"
+    record = study(text, lambda trial: Fate(nll=0.1 + trial.index, solved=True))
+    ((_, said),) = findings(record)
+    assert all(f"arm{number} " in said for number in range(11))
+    assert {standing.test_nll.low for standing in leaderboard(record)} == {0}
 
 
 def test_each_piece_of_advice_goes_to_the_arm_that_needs_it(study):
