@@ -130,7 +130,7 @@ def _catch_up(workspace: Path, address: str, out: Display) -> dict[str, str]:
     from pipeline.tracking.mirror import Mirror
 
     def on_left(left: int) -> None:
-        out.show(f"Copying {folder.name} to MLflow: {left:,} trials left")
+        out.show(f"Copying {folder.name} to {address}: {left:,} trials left")
 
     links = {}
     for folder in sorted(record_folders(workspace), key=lambda f: f.parent.name == LOCAL_TRIALS):
