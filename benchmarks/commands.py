@@ -3,7 +3,7 @@
     python -m benchmarks.commands [study] [midi] [audio] [text] [symbols] [real]
 
 A function is timed on its second call in this process, so with its imports and kernels ready.
-A command is a new process. The large input is new to it, so none of it is cached.
+A command is a new process. Inputs are drawn afresh, so `data` finds none of them in the cache.
 """
 
 import argparse
