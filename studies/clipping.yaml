@@ -3,7 +3,7 @@
 # share of trials that diverge is a fair figure for each arm. The paper's nets have 300 units or more.
 # On a cluster: --set hidden_size=300 --set search.trials=60 --set epochs=200 --set confirm.seeds=10
 name: clipping
-data: [jsb_chorales, piano_midi]
+data: [jsb_chorales, piano_midi, nottingham]
 settings:
   cell: tanh
   hidden_size: 100
