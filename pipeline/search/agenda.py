@@ -32,6 +32,7 @@ class Agenda:
     def __init__(self, record: Writer, plans: dict[str, Search], max_minutes: float | None) -> None:
         self.record = record
         self.limit = None if max_minutes is None else 60 * max_minutes
+        self.epochs = 0  # reported in this run, which only the progress line tells
         self._plans = plans
         devices = {id: plan.space.resolved()["device"] for id, plan in plans.items()}
         self._devices = {
@@ -156,7 +157,7 @@ class Agenda:
         self._plan()
         return level
 
-    def progress(self, running: int, slots: int, epochs: int = 0) -> Progress:
+    def progress(self, running: int, slots: int) -> Progress:
         """With no `slots`, the study is still starting."""
         queues = [*self._searching.values(), *self._confirming.values()]
         done = sum(queue.ended.total() for queue in queues)
@@ -167,7 +168,7 @@ class Agenda:
             done=done,
             total=done + left,
             running=running,
-            epochs=epochs,
+            epochs=self.epochs,
             seconds_left=self._seconds_left(max(1, min(slots, left))),
         )
 

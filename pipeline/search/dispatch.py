@@ -57,7 +57,6 @@ class Dispatcher:
         self._checkpoint_seconds = seconds_from("RNNSTUDY_CHECKPOINT_SECONDS", 30)
         self._streak = Streak(agenda.arms(stages))
         self._losses: Counter[str] = Counter()
-        self._epochs = 0
         self._places: dict[ActorHandle, Place] = {}
         self._neighbours: dict[Place, set[Job]] = defaultdict(set)
         # Seconds for which the driver has been awake: Ctrl-Z must not look like stalled trials.
@@ -123,7 +122,7 @@ class Dispatcher:
         assert job.actor
         assert job.pulse
         job.pulse.beat(self._now, report.epochs, report.cpu_seconds)
-        self._epochs += len(report.epochs)
+        self._agenda.epochs += len(report.epochs)
         if report.place:
             self._places[job.actor] = report.place
             self._seat(job, report.place)
@@ -177,7 +176,7 @@ class Dispatcher:
         if self._now - self._shown > 0.2:
             self._shown = self._now
             slots = max(self.slots, 1) if self._places else 0
-            self._listener.progress(self._agenda.progress(len(self.jobs), slots, self._epochs))
+            self._listener.progress(self._agenda.progress(len(self.jobs), slots))
 
     def _count_slots(self) -> None:
         slots = self.share.slots(self._cluster.nodes())
