@@ -54,7 +54,8 @@ def validate(model):
         os.kill(os.getpid(), signal.SIGKILL)
     elif act in ("freeze_once", "hang_once") and epoch == 2 and not (folder / act).exists():
         (folder / act).touch()
-        os.kill(os.getpid(), signal.SIGSTOP) if act == "freeze_once" else time.sleep(1000)
+        # Sent to this thread. Sent to the process, it could let this thread run another epoch.
+        signal.raise_signal(signal.SIGSTOP) if act == "freeze_once" else time.sleep(1000)
     return model.validation
 
 
