@@ -2,7 +2,8 @@
 # The first three arms are the paper's net, trained as there. The others use Adam.
 # An epoch is 1,000 updates, and a trial stops once it has solved the task. So failures take most of
 # the time, and the arms that fail early are spared the longest length.
-# On a cluster: --set epochs=200 --set search.trials=20 --set 'sweep.data.length=[50, 100, 400, 1000]'
+# On a cluster: --set epochs=200 --set search.trials=20 --set 'sweep.data.length=[100, 400, 1000]'
+# An arm's own epochs and lengths win over those, so raise them in a copy of this file.
 name: long_memory
 data: [temporal_order, addition]
 sweep: {data.length: [25, 50, 100, 200]}
